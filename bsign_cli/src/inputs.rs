@@ -1,0 +1,92 @@
+//! The files that `sign` and `verify` work on.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use bsign_engine::{FileMessage, MAX_TREE_SIZE};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rayon::prelude::*;
+
+use crate::failure::{Failure, Status};
+
+/// Room for two million paths of 128 bytes.
+const MAX_LIST_LEN: usize = 256 << 20;
+const READ_LEN: usize = 128 << 10;
+
+#[derive(clap::Args)]
+pub struct Inputs {
+    #[arg(value_name = "FILE", required_unless_present = "from")]
+    files: Vec<PathBuf>,
+    /// Also take the files in LIST, one path a line
+    #[arg(long, value_name = "LIST")]
+    from: Option<PathBuf>,
+}
+
+impl Inputs {
+    pub fn paths(&self) -> Result<Vec<PathBuf>, Failure> {
+        let mut paths = self.files.clone();
+        if let Some(list) = &self.from {
+            let bytes = read_at_most(list, MAX_LIST_LEN)?;
+            let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+            let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+            paths.extend(lines.take(MAX_TREE_SIZE + 1).map(PathBuf::from));
+            if paths.is_empty() {
+                return Err(Failure::unusable(list, "the list names no file"));
+            }
+            if paths.len() > MAX_TREE_SIZE {
+                return Err(Failure::unusable(
+                    list,
+                    format!("a batch holds at most {MAX_TREE_SIZE} files"),
+                ));
+            }
+        }
+        Ok(paths)
+    }
+}
+
+pub fn read_at_most(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::with_capacity(READ_LEN.min(limit));
+    File::open(path)
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| cannot_read(path, &error))?;
+    if bytes.len() > limit {
+        return Err(Failure::unusable(
+            path,
+            format!("it is longer than the limit of {limit} bytes"),
+        ));
+    }
+    Ok(bytes)
+}
+
+fn cannot_read(path: &Path, error: &io::Error) -> Failure {
+    let failure = Failure::in_file(Status::UnusableInput, path, error);
+    let name = path.to_string_lossy();
+    match name.trim() == name {
+        true => failure,
+        false => failure.hint("that name begins or ends with white space"),
+    }
+}
+
+pub fn signature_path(file: &Path) -> PathBuf {
+    let mut path = file.as_os_str().to_owned();
+    path.push(".bsig");
+    path.into()
+}
+
+/// Hashes the files on all cores, and passes each one's message to `then`. A terminal sees progress.
+pub fn hash_each<T: Send>(
+    paths: &[PathBuf],
+    then: impl Fn(&Path, FileMessage) -> Result<T, Failure> + Sync,
+) -> Vec<Result<T, Failure>> {
+    let style = ProgressStyle::with_template("{spinner} read {bytes} at {bytes_per_sec}");
+    let progress = ProgressBar::new_spinner()
+        .with_style(style.expect("the template is valid"))
+        .with_finish(ProgressFinish::AndClear);
+    let hash = |path: &PathBuf| {
+        let contents = |file| BufReader::with_capacity(READ_LEN, progress.wrap_read(file));
+        let message = File::open(path).and_then(|file| FileMessage::of(contents(file)));
+        then(path, message.map_err(|error| cannot_read(path, &error))?)
+    };
+    paths.par_iter().map(hash).collect()
+}

@@ -1,0 +1,94 @@
+//! The `tcpserver` command.
+
+mod args;
+
+use std::process::ExitCode;
+use std::time::SystemTime;
+use std::{io, thread};
+
+use anyhow::Context;
+use bsign_engine::{Counters, Engine, Identity, SigningKey};
+use clap::Parser;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
+use tcpserver::tls::OpenSsl;
+use tcpserver::{Server, Settings};
+
+use crate::args::{Args, Tls};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    let configured = configure(&args).map_err(|error| (error, 2));
+    match configured
+        .and_then(|(stack, settings)| serve(stack, &settings).map_err(|error| (error, 1)))
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err((error, status)) => {
+            eprintln!("tcpserver: error: {error:#}");
+            status.into()
+        }
+    }
+}
+
+fn configure(args: &Args) -> anyhow::Result<(OpenSsl, Settings)> {
+    let make_key =
+        if args.fpemu { SigningKey::from_der_with_emulated_floats } else { SigningKey::from_der };
+    let identity = Identity::load_with(&args.cert, &args.key, make_key)?;
+    if !identity.chain[0].validity().contains(&SystemTime::now()) {
+        tracing::warn!(file = ?args.cert, "the certificate has expired, or is not valid yet");
+    }
+    let engine = (!args.no_batch).then(|| Engine::new(args.engine_config())).transpose()?;
+    if let Some(engine) = &engine {
+        keep_off(&engine.config().cores)?;
+    }
+    let stack = match args.tls {
+        Tls::Openssl => OpenSsl::new(&identity, engine.as_ref(), !args.no_resumption),
+    };
+    let settings = Settings {
+        listen: args.listen,
+        backends: args.backend.clone(),
+        workers: args.workers.map_or_else(thread::available_parallelism, Ok)?,
+        engine,
+        scheme: identity.key.scheme(),
+        handshake_timeout: args.handshake_timeout,
+        drain_timeout: args.drain_timeout,
+    };
+    Ok((stack.with_context(|| format!("{}: OpenSSL refuses it", args.cert.display()))?, settings))
+}
+
+/// Threads that start later inherit this, so the reserved cores are left to the signers.
+fn keep_off(reserved: &[usize]) -> anyhow::Result<()> {
+    let this_thread = Pid::from_raw(0);
+    let mut cores: CpuSet = sched_getaffinity(this_thread)?;
+    reserved.iter().try_for_each(|&core| cores.unset(core))?;
+    sched_setaffinity(this_thread, &cores).context("--signing-cores leaves no core for the workers")
+}
+
+fn serve(stack: OpenSsl, settings: &Settings) -> anyhow::Result<()> {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    // Blocked before any thread starts, so that only the wait below receives them.
+    let stop_signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    stop_signals.thread_block()?;
+
+    let server = Server::start(stack, settings)
+        .with_context(|| format!("cannot listen on {}", settings.listen))?;
+    let Settings { scheme, workers, engine, .. } = settings;
+    tracing::info!(address = %server.address(), %scheme, workers, batch = engine.is_some(), "listening");
+
+    let signal = stop_signals.wait()?;
+    // A second signal ends the process at once.
+    stop_signals.thread_unblock()?;
+    tracing::info!(%signal, "draining");
+    server.drain()?;
+    let Counters { signed, trees, failed, refused, abandoned, .. } =
+        engine.as_ref().map(Engine::counters).unwrap_or_default();
+    tracing::info!(batched = signed, trees, failed, refused, abandoned, "stopped");
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Keeps the server and the client on cores of their own.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, thread};
+
+use anyhow::Context;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+#[derive(Clone, Copy)]
+pub struct Core(usize);
+
+#[derive(Clone, Copy)]
+pub struct Cores {
+    pub server: Core,
+    pub client: Core,
+}
+
+impl Cores {
+    pub fn pick() -> anyhow::Result<Self> {
+        let allowed = sched_getaffinity(Pid::from_raw(0))?;
+        let mut usable = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true));
+        let server = usable.next_back().context("no core is usable")?;
+        let usable: Vec<_> = usable.collect();
+        // Two hyper-threads of one core would slow each other down.
+        let apart = usable.iter().find(|&&core| physical_core(core) != physical_core(server));
+        let client = apart.or(usable.first()).copied().unwrap_or_else(|| {
+            eprintln!("warning: with one core, the client and the server share it");
+            server
+        });
+        Ok(Self { server: Core(server), client: Core(client) })
+    }
+}
+
+fn physical_core(core: usize) -> Option<String> {
+    fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"))
+        .ok()
+}
+
+impl Core {
+    /// Runs `work` on this core. Threads and processes that it starts stay there too.
+    pub fn run<T: Send>(
+        self,
+        work: impl FnOnce() -> anyhow::Result<T> + Send,
+    ) -> anyhow::Result<T> {
+        let pinned = || {
+            let mut only = CpuSet::new();
+            only.set(self.0)?;
+            sched_setaffinity(Pid::from_raw(0), &only)?;
+            work()
+        };
+        thread::scope(|scope| scope.spawn(pinned).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    /// Takes half of this core while `work` runs. A client costs more than a server, so without
+    /// that one client core could not saturate the server.
+    pub fn keep_busy<T>(self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let is_done = AtomicBool::new(false);
+        let spin = || {
+            #[allow(
+                clippy::missing_spin_loop,
+                reason = "PAUSE would make a hypervisor deschedule us"
+            )]
+            while !is_done.load(Ordering::Relaxed) {}
+            Ok(())
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| self.run(spin));
+            let outcome = work();
+            is_done.store(true, Ordering::Relaxed);
+            outcome
+        })
+    }
+}

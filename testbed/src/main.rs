@@ -1,0 +1,57 @@
+//! Runs the demo and the benchmarks, on the `tcpserver` and `loadgen` that stand beside it.
+
+#![forbid(unsafe_code)]
+
+mod cores;
+mod demo;
+mod floor;
+mod keys;
+mod measure;
+mod results;
+mod server;
+mod suites;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use crate::suites::{Plan, Suite};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Measures plain against batch signing over loopback.
+#[derive(Parser)]
+enum Command {
+    /// One short round for a few schemes
+    Demo,
+    /// Measure the published figures, and rewrite their files
+    Bench {
+        /// The tables to measure [default: all]
+        suites: Vec<Suite>,
+        #[command(flatten)]
+        plan: Plan,
+    },
+    /// A server whose signature costs nothing, and is false
+    #[command(hide = true)]
+    FloorServer { keys: PathBuf },
+    /// A client that checks that signature, and goes on all the same
+    #[command(hide = true)]
+    FloorClient { address: SocketAddr, keys: PathBuf, connections: usize, millis: u64 },
+}
+
+fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Demo => demo::run(),
+        Command::Bench { suites, plan } => {
+            let suites = if suites.is_empty() { Suite::value_variants() } else { &suites };
+            suites.iter().try_for_each(|suite| suite.run(&plan))
+        }
+        Command::FloorServer { keys } => floor::serve(&keys),
+        Command::FloorClient { address, keys, connections, millis } => {
+            floor::connect(address, &keys, connections, Duration::from_millis(millis))
+        }
+    }
+}

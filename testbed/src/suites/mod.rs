@@ -1,0 +1,80 @@
+//! The published tables.
+
+mod cpu;
+mod engine;
+mod latency;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::measure::Sample;
+use crate::results::median;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Suite {
+    /// Server CPU per handshake
+    Cpu,
+    /// Latency alone and at half load
+    Latency,
+    /// The engine's own cost per message
+    Engine,
+}
+
+#[derive(clap::Args)]
+pub struct Plan {
+    /// Where the tables go
+    #[arg(long, default_value = "results")]
+    out: PathBuf,
+    /// Each figure is the median of this many rounds
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// The length of one run
+    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// Only the rows whose name contains this
+    #[arg(long, default_value = "")]
+    only: String,
+}
+
+impl Suite {
+    pub fn run(self, plan: &Plan) -> anyhow::Result<()> {
+        match self {
+            Self::Cpu => cpu::run(plan),
+            Self::Latency => latency::run(plan),
+            Self::Engine => engine::run(plan),
+        }
+    }
+}
+
+impl Plan {
+    fn includes(&self, row: &str) -> bool {
+        let is_included = row.contains(&self.only);
+        if is_included {
+            eprintln!("measuring {row}");
+        }
+        is_included
+    }
+
+    /// Gives every contender one turn in each round, so that a slow minute hits them alike.
+    fn interleave<C>(
+        &self,
+        contenders: &[C],
+        mut measure: impl FnMut(&C) -> anyhow::Result<Sample>,
+    ) -> anyhow::Result<Vec<Rounds>> {
+        let mut all: Vec<_> = contenders.iter().map(|_| Rounds(Vec::new())).collect();
+        for _ in 0..self.rounds {
+            for (contender, rounds) in contenders.iter().zip(&mut all) {
+                rounds.0.push(measure(contender)?);
+            }
+        }
+        Ok(all)
+    }
+}
+
+struct Rounds(Vec<Sample>);
+
+impl Rounds {
+    fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
+        median(self.0.iter().map(figure))
+    }
+}
