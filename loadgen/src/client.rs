@@ -42,12 +42,7 @@ impl Client {
         name: ServerName<'static>,
         verifier: impl ServerCertVerifier + 'static,
     ) -> Result<Self, rustls::Error> {
-        let kx_groups = vec![
-            kx_group::X25519,
-            kx_group::SECP256R1,
-            kx_group::SECP384R1,
-            kx_group::X25519MLKEM768,
-        ];
+        let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
         let mut provider = CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() };
         provider
             .cipher_suites

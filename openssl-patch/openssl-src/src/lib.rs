@@ -40,13 +40,14 @@ pub struct Artifacts {
 
 impl Default for Build {
     fn default() -> Self {
-        // Not the system's directory: its openssl.cnf is written for OpenSSL 3.
-        Self { openssl_dir: "/usr/local/ssl".into() }
+        // A directory of its own. Another installation's openssl.cnf cannot name our schemes, so
+        // any signature list in it would turn them all off.
+        Self { openssl_dir: "/etc/bsign/ssl".into() }
     }
 }
 
 impl Build {
-    /// A build with upstream's default configuration directory.
+    /// A build that looks for `openssl.cnf` in `/etc/bsign/ssl`.
     pub fn new() -> Self {
         Self::default()
     }
