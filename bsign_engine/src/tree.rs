@@ -150,7 +150,7 @@ mod tests {
             assert_eq!(tree.root_message(), bytes(&vector["root_message"]));
             for (index, expected) in vector["proofs"].as_object().unwrap() {
                 let mut proof = Vec::new();
-                tree.write_proof(index.parse().unwrap(), |piece| proof.extend(piece));
+                tree.write_proof(index.parse().unwrap(), |piece| proof.extend_from_slice(piece));
                 assert_eq!(proof, bytes(expected), "{scheme}, leaf {index}");
                 assert_eq!(proof.len(), tree.proof_len());
                 proofs_checked += 1;

@@ -1,11 +1,11 @@
 //! Teaches webpki the engine's schemes, for handshakes and certificates alike.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use bsign_engine::der::Encode;
 use bsign_engine::{PublicKey, Scheme, Verifier};
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{
     AlgorithmIdentifier, CertificateDer, InvalidSignature, SignatureVerificationAlgorithm,
 };
@@ -21,8 +21,16 @@ pub enum Offer {
 }
 
 impl Offer {
-    /// What rustls supports by itself, and the engine's schemes. Use it as a `CryptoProvider`'s
-    /// `signature_verification_algorithms`.
+    /// rustls's AWS-LC provider, with these [algorithms](Self::algorithms).
+    pub fn provider(self) -> Arc<CryptoProvider> {
+        let signature_verification_algorithms = self.algorithms();
+        Arc::new(CryptoProvider {
+            signature_verification_algorithms,
+            ..crypto::aws_lc_rs::default_provider()
+        })
+    }
+
+    /// What rustls supports by itself, and the engine's schemes.
     pub fn algorithms(self) -> WebPkiSupportedAlgorithms {
         static BATCH: LazyLock<WebPkiSupportedAlgorithms> = LazyLock::new(|| Offer::Batch.build());
         static PLAIN: LazyLock<WebPkiSupportedAlgorithms> = LazyLock::new(|| Offer::Plain.build());

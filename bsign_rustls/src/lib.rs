@@ -8,7 +8,8 @@
 //!
 //! let trusted = bsign_engine::read_certificates("ca.pem")?;
 //! let verifier = ServerVerifier::new(&trusted, Offer::Batch)?;
-//! let config = rustls::ClientConfig::builder()
+//! let config = rustls::ClientConfig::builder_with_provider(Offer::Batch.provider())
+//!     .with_safe_default_protocol_versions()?
 //!     .dangerous()
 //!     .with_custom_certificate_verifier(Arc::new(verifier))
 //!     .with_no_client_auth();

@@ -133,6 +133,11 @@ impl<S: Read + Write> WakingStream<S> {
         self.stream.do_handshake()
     }
 
+    /// The connection's state.
+    pub fn ssl(&self) -> &SslRef {
+        self.stream.ssl()
+    }
+
     /// The transport.
     pub fn get_mut(&mut self) -> &mut S {
         self.stream.get_mut()

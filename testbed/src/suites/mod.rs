@@ -3,6 +3,7 @@
 mod cpu;
 mod engine;
 mod latency;
+mod threads;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,6 +19,8 @@ pub enum Suite {
     Latency,
     /// The engine's own cost per message
     Engine,
+    /// Threads that share one OpenSSL context
+    Threads,
 }
 
 #[derive(clap::Args)]
@@ -42,6 +45,7 @@ impl Suite {
             Self::Cpu => cpu::run(plan),
             Self::Latency => latency::run(plan),
             Self::Engine => engine::run(plan),
+            Self::Threads => threads::run(plan),
         }
     }
 }

@@ -1,0 +1,50 @@
+# docs/testing.md says what each target covers.
+
+CARGO ?= cargo
+NEED := scripts/need-packages.sh
+BUILD_PACKAGES := build-essential cmake libclang-dev patch perl
+TEST_PACKAGES := $(BUILD_PACKAGES) curl openssl util-linux
+FUZZ_SECONDS ?= 60
+
+.PHONY: demo build test test-all lint conformance bench asan fuzz header
+
+demo: build
+	@target/release/testbed demo
+
+build:
+	@$(NEED) $(BUILD_PACKAGES)
+	$(CARGO) build --locked --release --workspace --bins
+
+test:
+	@$(NEED) $(TEST_PACKAGES)
+	$(CARGO) test --locked --workspace
+
+test-all: test asan fuzz
+
+lint:
+	@$(NEED) $(BUILD_PACKAGES) clang-tidy git shellcheck
+	$(CARGO) fmt --all --check
+	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
+	$(CARGO) clippy --locked --workspace --all-targets --test conformance -- -D warnings
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps --lib
+	shellcheck .ci/run scripts/*.sh openssl-patch/*.sh
+	openssl-patch/lint.sh
+
+conformance:
+	@test -d '$(DATA)/keys' || { echo 'usage: make conformance DATA=DIR; see docs/testing.md' >&2; exit 2; }
+	@$(NEED) $(BUILD_PACKAGES)
+	BSIGN_DATA='$(abspath $(DATA))' $(CARGO) test --locked --workspace --test conformance
+
+bench: build
+	target/release/testbed bench $(SUITE)
+
+asan:
+	@$(NEED) $(TEST_PACKAGES)
+	scripts/asan.sh
+
+fuzz:
+	@$(NEED) $(BUILD_PACKAGES)
+	scripts/fuzz.sh $(FUZZ_SECONDS)
+
+header:
+	UPDATE_HEADER=1 $(CARGO) test --locked -p bsign_engine --test header
