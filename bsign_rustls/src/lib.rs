@@ -20,6 +20,8 @@
 
 mod algorithms;
 mod server_verifier;
+mod turn;
 
 pub use algorithms::Offer;
 pub use server_verifier::ServerVerifier;
+pub use turn::Turn;

@@ -9,7 +9,6 @@ mod connection;
 mod listener;
 mod server;
 pub mod tls;
-mod turn;
 mod worker;
 
 pub use server::{Server, Settings};

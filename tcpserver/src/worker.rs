@@ -7,13 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bsign_rustls::Turn;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{sleep, timeout};
 
 use crate::tls::Stack;
-use crate::turn::Turn;
 use crate::{Settings, connection};
 
 /// Out of descriptors, `accept` fails at once every time, and retrying at once would spin.
@@ -25,7 +25,7 @@ const WARNING_GAP: Duration = Duration::from_millis(200);
 struct Worker<S> {
     stack: Arc<S>,
     settings: Settings,
-    turn: Turn,
+    turn: Option<Turn>,
     next_backend: Cell<usize>,
     last_warning: Cell<Option<Instant>>,
 }
@@ -38,15 +38,11 @@ pub(crate) fn run<S: Stack>(
     stop: watch::Receiver<()>,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (turn, next_backend, last_warning) = Default::default();
+    let turn = settings.engine.clone().map(Turn::new);
+    let (next_backend, last_warning) = Default::default();
     let worker = Rc::new(Worker { stack, settings, turn, next_backend, last_warning });
 
-    let tasks = LocalSet::new();
-    if let Some(engine) = worker.settings.engine.clone() {
-        let worker = worker.clone();
-        tasks.spawn_local(async move { worker.turn.flush_after_each(&engine).await });
-    }
-    tasks.block_on(&runtime, async {
+    LocalSet::new().block_on(&runtime, async {
         let mut connections = worker.accept_until(TcpListener::from_std(listener)?, stop).await;
         let drained = async { while connections.join_next().await.is_some() {} };
         if timeout(worker.settings.drain_timeout, drained).await.is_err() {
@@ -86,7 +82,7 @@ impl<S: Stack> Worker<S> {
     }
 
     async fn serve(self: Rc<Self>, socket: TcpStream, peer: SocketAddr) {
-        let handshake = self.stack.accept(socket, || self.turn.submitted());
+        let handshake = self.stack.accept(socket, || self.turn.iter().for_each(Turn::submitted));
         let stream = match timeout(self.settings.handshake_timeout, handshake).await {
             Ok(Ok(stream)) => stream,
             Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use bsign_engine::{Config, Engine, Identity};
 use bsign_openssl::{BatchConnection, BatchContext, TlsStream};
+use bsign_rustls::Turn;
 use openssl::ssl::{Ssl, SslContext, SslMethod};
 use serde::Serialize;
 use tokio::task::JoinSet;
@@ -79,7 +80,8 @@ impl Shared {
         let (start, before) = (Instant::now(), self.engine.counters().signed);
         let work = || {
             tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
-                let repeat = |_| self.clone().handshake_until(start + duration);
+                let turn = Turn::new(self.engine.clone());
+                let repeat = |_| self.clone().handshake_until(start + duration, turn.clone());
                 let connections: JoinSet<_> = (0..CONNECTIONS_PER_THREAD).map(repeat).collect();
                 connections.join_all().await.into_iter().collect::<anyhow::Result<()>>()
             })
@@ -91,14 +93,12 @@ impl Shared {
         Ok((self.engine.counters().signed - before) as f64 / start.elapsed().as_secs_f64())
     }
 
-    async fn handshake_until(self, end: Instant) -> anyhow::Result<()> {
+    async fn handshake_until(self, end: Instant, turn: Turn) -> anyhow::Result<()> {
         while Instant::now() < end {
-            let ((near, far), engine) = (tokio::io::duplex(1 << 16), self.engine.clone());
-            // A new task runs after those that are ready, so this flushes at the end of the turn.
-            let flush_later = || drop(tokio::spawn(async move { engine.flush() }));
+            let (near, far) = tokio::io::duplex(1 << 16);
             let (client, _server) = tokio::try_join!(
                 TlsStream::connect(Ssl::new(&self.context)?, near, || ()),
-                TlsStream::accept(Ssl::new(&self.context)?, far, flush_later),
+                TlsStream::accept(Ssl::new(&self.context)?, far, || turn.submitted()),
             )?;
             ensure!(client.ssl().peer_batch_scheme().is_some(), "a handshake was not batched");
         }
