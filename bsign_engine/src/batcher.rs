@@ -4,7 +4,7 @@
 //! Then they are *due*. A free signer *takes* everything that waits for one key, due or not.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::Config;
 
@@ -53,7 +53,14 @@ impl<Key: Clone, Job> Batcher<Key, Job> {
         self.queued
     }
 
-    pub(crate) fn push(&mut self, id: KeyId, key: &Key, job: Job, now: Instant) -> Pushed {
+    pub(crate) fn push(
+        &mut self,
+        id: KeyId,
+        key: &Key,
+        job: Job,
+        now: Instant,
+        gather_limit: Duration,
+    ) -> Pushed {
         if self.queued >= self.config.queue_limit {
             return Pushed::Refused;
         }
@@ -71,7 +78,7 @@ impl<Key: Clone, Job> Batcher<Key, Job> {
             now
         });
         let is_full = lane.jobs.len() - lane.due >= self.config.tree_size;
-        if is_full || now.duration_since(since) >= self.config.max_gather {
+        if is_full || now.duration_since(since) >= gather_limit {
             self.gathering.remove(&id);
             lane.make_due(id, &mut self.due);
             return Pushed::Due;
@@ -144,6 +151,8 @@ mod tests {
 
     use super::*;
 
+    const LIMIT: Duration = Duration::from_millis(5);
+
     fn batcher(tree_size: usize, threads: usize, queue_limit: usize) -> Batcher<(), u32> {
         Batcher::new(Config { tree_size, threads, queue_limit, ..Config::default() })
     }
@@ -155,7 +164,7 @@ mod tests {
     #[test]
     fn a_lone_job_waits_for_the_flush_and_no_longer() {
         let mut batcher = batcher(8, 1, 100);
-        assert_eq!(batcher.push(0, &(), 1, Instant::now()), Pushed::Gathering);
+        assert_eq!(batcher.push(0, &(), 1, Instant::now(), LIMIT), Pushed::Gathering);
         assert_eq!(take(&mut batcher), None);
         batcher.flush();
         assert_eq!(take(&mut batcher), Some((0, vec![1])));
@@ -164,9 +173,9 @@ mod tests {
     #[test]
     fn a_full_tree_or_the_deadline_needs_no_flush() {
         let (mut batcher, start) = (batcher(3, 2, 100), Instant::now());
-        let deadline = start + Config::default().max_gather;
+        let deadline = start + LIMIT;
         let pushes = [(0, start), (0, start), (0, start), (1, start), (1, deadline)];
-        let outcomes = pushes.map(|(id, now)| batcher.push(id, &(), 7, now) == Pushed::Due);
+        let outcomes = pushes.map(|(id, now)| batcher.push(id, &(), 7, now, LIMIT) == Pushed::Due);
         assert_eq!(outcomes, [false, false, true, false, true]);
         assert_eq!(take(&mut batcher), Some((0, vec![7; 3])));
         assert_eq!(take(&mut batcher), Some((1, vec![7; 2])));
@@ -176,11 +185,11 @@ mod tests {
     fn flushes_merge_while_the_signer_is_busy() {
         let (mut batcher, now) = (batcher(8, 1, 100), Instant::now());
         for job in 0..4 {
-            batcher.push(0, &(), job, now);
+            batcher.push(0, &(), job, now, LIMIT);
             batcher.flush();
             assert_eq!(take(&mut batcher), (job == 0).then(|| (0, vec![0])));
         }
-        batcher.push(0, &(), 4, now);
+        batcher.push(0, &(), 4, now, LIMIT);
         batcher.finish(0);
         assert_eq!(take(&mut batcher), Some((0, vec![1, 2, 3, 4])));
     }
@@ -189,7 +198,7 @@ mod tests {
     fn a_backlog_on_one_key_does_not_starve_another() {
         let (mut batcher, now) = (batcher(2, 8, 100), Instant::now());
         for id in [0, 0, 0, 0, 0, 0, 1, 1] {
-            batcher.push(id, &(), 0, now);
+            batcher.push(id, &(), 0, now, LIMIT);
         }
         let order: Vec<_> = std::iter::from_fn(|| Some(take(&mut batcher)?.0)).collect();
         assert_eq!(order, [0, 1, 0, 0]);
@@ -214,7 +223,7 @@ mod tests {
                 prop_assert_eq!(batcher.queued(), queued);
                 match step {
                     0..3 => {
-                        let is_refused = batcher.push(id, &(), job, now) == Pushed::Refused;
+                        let is_refused = batcher.push(id, &(), job, now, LIMIT) == Pushed::Refused;
                         prop_assert_eq!(is_refused, queued == queue_limit);
                         waiting[id].extend((!is_refused).then_some(job));
                     }

@@ -22,7 +22,8 @@ pub struct Config {
     /// The most messages that may wait, over all keys. The default is 16,384.
     pub queue_limit: usize,
     /// A tree that has gathered for this long is sealed by the next message, without waiting for
-    /// a flush. The default is 5 ms.
+    /// a flush. A key that signs quickly has less to gain, and waits as little as a quarter of it.
+    /// The default is 20 ms.
     pub max_gather: Duration,
     /// Cores for the signing threads, which take them in turn. With any, every root is signed
     /// there. The default is none.
@@ -35,7 +36,7 @@ impl Default for Config {
             tree_size: 1024,
             threads: thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(8)),
             queue_limit: 16_384,
-            max_gather: Duration::from_millis(5),
+            max_gather: Duration::from_millis(20),
             cores: Vec::new(),
         }
     }
@@ -60,6 +61,11 @@ pub enum ConfigError {
 }
 
 impl Config {
+    /// Gathering for longer than 50 signatures take could save at most 2% more.
+    pub(crate) fn gather_limit(&self, signing_time: Duration) -> Duration {
+        signing_time.saturating_mul(50).clamp(self.max_gather / 4, self.max_gather)
+    }
+
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         if !(1..=MAX_TREE_SIZE).contains(&self.tree_size) {
             return Err(ConfigError::TreeSize(self.tree_size));

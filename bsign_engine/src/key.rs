@@ -3,6 +3,8 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use der::Decode;
 use pkcs8::PrivateKeyInfoRef;
@@ -51,6 +53,8 @@ struct Inner {
     signer: Box<dyn RootSigner>,
     /// The built-in libraries are checked once, when the key is loaded.
     checks_roots: bool,
+    /// How long the last root signature took.
+    signing_micros: AtomicU64,
 }
 
 impl SigningKey {
@@ -72,6 +76,7 @@ impl SigningKey {
             public_key: public_key.as_bytes().into(),
             checks_roots: signer.needs_checking(),
             signer: Box::new(signer),
+            signing_micros: AtomicU64::new(0),
         }))
     }
 
@@ -87,7 +92,13 @@ impl SigningKey {
         let Loaded { signer, public_key } = backend
             .load(&pkcs8, info.private_key.as_bytes())
             .map_err(|fault| invalid(fault.to_string()))?;
-        let key = Self(Arc::new(Inner { scheme, public_key, signer, checks_roots: false }));
+        let key = Self(Arc::new(Inner {
+            scheme,
+            public_key,
+            signer,
+            checks_roots: false,
+            signing_micros: AtomicU64::new(0),
+        }));
 
         // Falcon and SLH-DSA files carry a public key that their libraries take on trust.
         let probe = b"bsign key check";
@@ -116,6 +127,7 @@ impl SigningKey {
     pub fn sign_batch(&self, messages: &[impl AsRef<[u8]>]) -> Result<SignedBatch, SignError> {
         let tree = Tree::build(self.scheme(), messages)?;
         let root_message = tree.root_message();
+        let started = Instant::now();
         let root_signature = self.call_signer(|signer| {
             let signature = signer.sign(&root_message)?;
             if self.0.checks_roots {
@@ -123,6 +135,7 @@ impl SigningKey {
             }
             Ok(signature)
         })?;
+        self.0.signing_micros.store(started.elapsed().as_micros() as u64, Ordering::Relaxed);
         Ok(SignedBatch::new(tree, root_signature))
     }
 
@@ -137,6 +150,10 @@ impl SigningKey {
 
     pub(crate) fn is_quick(&self) -> bool {
         self.0.signer.is_quick()
+    }
+
+    pub(crate) fn signing_time(&self) -> Duration {
+        Duration::from_micros(self.0.signing_micros.load(Ordering::Relaxed))
     }
 
     /// Unique among the keys that are alive.

@@ -92,10 +92,10 @@ impl Pool {
         key: &SigningKey,
         request: Request,
     ) -> Result<(), SignError> {
-        let now = Instant::now();
+        let (now, gather_limit) = (Instant::now(), self.config.gather_limit(key.signing_time()));
         let mut state = lock(&self.state);
         self.start_threads(&mut state)?;
-        match state.batcher.push(key.id(), key, request, now) {
+        match state.batcher.push(key.id(), key, request, now, gather_limit) {
             Pushed::Gathering => {}
             Pushed::Due => self.wake_signer(state),
             Pushed::Refused => {

@@ -79,6 +79,16 @@ fn the_tree_size_is_a_limit_and_a_full_tree_needs_no_flush() {
 }
 
 #[test]
+fn an_overdue_tree_is_sealed_by_the_next_message() {
+    let (engine, key) = (Engine::new(Config::default()).unwrap(), key(Scheme::ED25519));
+    let first = engine.submit(&key, b"first").unwrap();
+    thread::sleep(engine.config().max_gather);
+    let _second = engine.submit(&key, b"second").unwrap();
+    eventually("it is signed without a flush", || first.check().is_some());
+    assert_eq!(first.wait().unwrap().tree_size(), 2);
+}
+
+#[test]
 fn as_many_roots_are_signed_at_once_as_there_are_threads() {
     let mut config = Config::default();
     (config.threads, config.tree_size) = (3, 1);
