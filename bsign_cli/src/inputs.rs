@@ -1,14 +1,14 @@
 //! The files that `sign` and `verify` work on.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use bsign_engine::{FileMessage, MAX_TREE_SIZE};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 
-use crate::failure::{Failure, Status};
+use crate::failure::Failure;
 
 /// Room for two million paths of 128 bytes.
 const MAX_LIST_LEN: usize = 256 << 20;
@@ -30,7 +30,7 @@ impl Inputs {
             let bytes = read_at_most(list, MAX_LIST_LEN)?;
             let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
             let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
-            paths.extend(lines.take(MAX_TREE_SIZE + 1).map(PathBuf::from));
+            paths.extend(lines.take(MAX_TREE_SIZE + 1).map(listed_path));
             if paths.is_empty() {
                 return Err(Failure::unusable(list, "the list names no file"));
             }
@@ -49,7 +49,7 @@ pub fn read_at_most(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::with_capacity(READ_LEN.min(limit));
     File::open(path)
         .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| cannot_read(path, &error))?;
+        .map_err(|error| Failure::unusable(path, error))?;
     if bytes.len() > limit {
         return Err(Failure::unusable(
             path,
@@ -59,13 +59,10 @@ pub fn read_at_most(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     Ok(bytes)
 }
 
-fn cannot_read(path: &Path, error: &io::Error) -> Failure {
-    let failure = Failure::in_file(Status::UnusableInput, path, error);
-    let name = path.to_string_lossy();
-    match name.trim() == name {
-        true => failure,
-        false => failure.hint("that name begins or ends with white space"),
-    }
+/// White space around a path is taken for untidiness, unless a file has exactly that name.
+fn listed_path(line: &str) -> PathBuf {
+    let is_tidy = line.trim() == line;
+    if is_tidy || Path::new(line).symlink_metadata().is_ok() { line } else { line.trim() }.into()
 }
 
 pub fn signature_path(file: &Path) -> PathBuf {
@@ -86,7 +83,7 @@ pub fn hash_each<T: Send>(
     let hash = |path: &PathBuf| {
         let contents = |file| BufReader::with_capacity(READ_LEN, progress.wrap_read(file));
         let message = File::open(path).and_then(|file| FileMessage::of(contents(file)));
-        then(path, message.map_err(|error| cannot_read(path, &error))?)
+        then(path, message.map_err(|error| Failure::unusable(path, error))?)
     };
     paths.par_iter().map(hash).collect()
 }

@@ -162,8 +162,10 @@ fn a_list_may_be_saved_untidily() {
     }
     files.write("list", "\n");
     bsign(&files, "verify --cert cert.pem --from list").fails(2, &["list", "names no file"]);
-    files.write("list", "a \n");
-    bsign(&files, "verify --cert cert.pem --from list").fails(2, &["white space"]);
+    files.write("list", " a \n");
+    bsign(&files, "verify --cert cert.pem --from list").ok();
+    files.write(" a ", "a file of exactly that name");
+    bsign(&files, "verify --cert cert.pem --from list").fails(2, &[" a .bsig"]);
 }
 
 #[test]

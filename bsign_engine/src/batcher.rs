@@ -83,6 +83,11 @@ impl<Key: Clone, Job> Batcher<Key, Job> {
             lane.make_due(id, &mut self.due);
             return Pushed::Due;
         }
+        // Room comes only from signing, so start on it before anything has to be refused.
+        if self.queued >= self.config.queue_limit - self.config.queue_limit / 4 {
+            self.flush();
+            return Pushed::Due;
+        }
         Pushed::Gathering
     }
 
@@ -179,6 +184,14 @@ mod tests {
         assert_eq!(outcomes, [false, false, true, false, true]);
         assert_eq!(take(&mut batcher), Some((0, vec![7; 3])));
         assert_eq!(take(&mut batcher), Some((1, vec![7; 2])));
+    }
+
+    #[test]
+    fn a_filling_queue_needs_no_flush() {
+        let (mut batcher, now) = (batcher(100, 1, 4), Instant::now());
+        let outcomes = [0, 1, 2].map(|id| batcher.push(id, &(), 7, now, LIMIT));
+        assert_eq!(outcomes, [Pushed::Gathering, Pushed::Gathering, Pushed::Due]);
+        assert_eq!(std::iter::from_fn(|| take(&mut batcher)).count(), 3);
     }
 
     #[test]

@@ -88,6 +88,12 @@ pub enum KeyError {
     /// The bytes are not a `SubjectPublicKeyInfo`.
     #[error("the public key is not valid DER")]
     NotAPublicKey,
+    /// An ECDSA public key is not in the form that TLS uses.
+    #[error(
+        "its EC point is compressed; make the certificate again, \
+         from the key that `openssl ec -conv_form uncompressed` gives"
+    )]
+    CompressedPoint,
     /// The key is protected by a password.
     #[error("the key is encrypted; decrypt it with `openssl pkey -in FILE -out NEW_FILE`")]
     Encrypted,

@@ -100,11 +100,7 @@ impl Pool {
             Pushed::Due => self.wake_signer(state),
             Pushed::Refused => {
                 state.counters.refused += 1;
-                let queued = state.batcher.queued();
-                // Room comes only from signing, even if the host has not flushed yet.
-                state.batcher.flush();
-                self.wake_signer(state);
-                return Err(SignError::Overloaded { queued });
+                return Err(SignError::Overloaded { queued: state.batcher.queued() });
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ use der::asn1::BitStringRef;
 use der::{Decode, Encode};
 use x509_cert::spki::SubjectPublicKeyInfoRef;
 
+use crate::scheme::EC_PUBLIC_KEY;
 use crate::{KeyError, Rejected, Scheme, Verified};
 
 /// A borrowed public key.
@@ -29,6 +30,10 @@ impl<'a> PublicKey<'a> {
     pub(crate) fn from_parsed(spki: SubjectPublicKeyInfoRef<'a>) -> Result<Self, KeyError> {
         let scheme = Scheme::from_key_algorithm(&spki.algorithm)?;
         let bytes = spki.subject_public_key.as_bytes().ok_or(KeyError::NotAPublicKey)?;
+        // SEC 1, section 2.3.3. TLS 1.3 and ring know only the uncompressed form.
+        if spki.algorithm.oid == EC_PUBLIC_KEY && matches!(bytes, [2 | 3, ..]) {
+            return Err(KeyError::CompressedPoint);
+        }
         Ok(Self { scheme, bytes })
     }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use ::bsign_engine::ffi::bsign_status::*;
 use ::bsign_engine::ffi::*;
 use ::bsign_engine::{Scheme, SigningKey};
-use testkit::{Scripted, assert_mentions, key_der};
+use testkit::{Hold, Scripted, assert_mentions, key_der};
 
 fn made<T>(call: impl FnOnce(Option<&mut MaybeUninit<T>>) -> bsign_status) -> T {
     let mut out = MaybeUninit::uninit();
@@ -22,8 +22,8 @@ fn last_error() -> String {
     unsafe { CStr::from_ptr(bsign_last_error()) }.to_str().unwrap().into()
 }
 
-fn engine(queue_limit: usize) -> Box<bsign_engine> {
-    made(|out| bsign_engine_new(0, 0, queue_limit, out))
+fn engine() -> Box<bsign_engine> {
+    made(|out| bsign_engine_new(0, 0, 0, out))
 }
 
 fn submit(engine: &bsign_engine, key: &bsign_key) -> Box<bsign_ticket> {
@@ -50,7 +50,7 @@ unsafe extern "C" fn count(counter: *mut c_void) {
 
 #[test]
 fn every_scheme_signs_and_verifies_within_its_stated_sizes() {
-    let engine = engine(0);
+    let engine = engine();
     for (index, &scheme) in Scheme::ALL.iter().enumerate() {
         let (row, der) = (bsign_scheme_at(index).unwrap(), key_der(scheme));
         assert_eq!(unsafe { CStr::from_ptr(row.name) }.to_str(), Ok(scheme.name()));
@@ -91,7 +91,7 @@ fn every_scheme_signs_and_verifies_within_its_stated_sizes() {
 #[test]
 fn a_freed_ticket_never_touches_its_freed_argument() {
     let (engine, key) =
-        (engine(0), bsign_key::from(Scripted::counting(&testkit::key(Scheme::ED25519)).key));
+        (engine(), bsign_key::from(Scripted::counting(&testkit::key(Scheme::ED25519)).key));
     let mut outcomes = [0; 2];
     for round in 0..2000 {
         let (ticket, calls) = (submit(&engine, &key), Box::new(AtomicUsize::new(0)));
@@ -108,11 +108,20 @@ fn a_freed_ticket_never_touches_its_freed_argument() {
 
 #[test]
 fn misuse_is_a_status_and_leaves_outputs_untouched() {
-    let (engine, key) = (engine(1), bsign_key::from(testkit::key(Scheme::ED25519)));
+    let held = Hold::engine(8, 1);
+    let hold = Hold::new(&held);
+    let (engine, key) = (
+        bsign_engine::from(held),
+        bsign_key::from(Scripted::counting(&testkit::key(Scheme::ED25519)).key),
+    );
     let (ticket, mut small, mut len) = (submit(&engine, &key), [9; 96], MaybeUninit::new(9));
     let (buffer, mut no_ticket) = (small.as_mut_ptr(), MaybeUninit::uninit());
     unsafe {
         assert_eq!(bsign_ticket_collect(Some(&ticket), buffer, 96, Some(&mut len)), BSIGN_PENDING);
+        let refused =
+            bsign_engine_submit(Some(&engine), Some(&key), null(), 0, Some(&mut no_ticket));
+        assert_eq!(refused, BSIGN_OVERLOADED);
+        hold.release();
         assert_eq!(bsign_ticket_wait(Some(&ticket)), BSIGN_OK);
         let misuses = [
             bsign_ticket_collect(Some(&ticket), buffer, 96, Some(&mut len)),
@@ -138,11 +147,6 @@ fn misuse_is_a_status_and_leaves_outputs_untouched() {
             bsign_key_from_der(b"junk".as_ptr(), 4, Some(&mut MaybeUninit::uninit())),
             BSIGN_BAD_KEY
         );
-
-        let _fills_the_queue = submit(&engine, &key);
-        let refused =
-            bsign_engine_submit(Some(&engine), Some(&key), null(), 0, Some(&mut no_ticket));
-        assert_eq!(refused, BSIGN_OVERLOADED);
     }
     assert!(
         bsign_key_clone(None).is_none()

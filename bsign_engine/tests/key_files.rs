@@ -40,7 +40,7 @@ fn untidy_text_gives_the_same_result() {
     let files = Files::of(&saved);
     let clean = files.read("key.pem") + &files.read("cert.pem");
     let utf16 = [0xFEFF].into_iter().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes);
-    let variants: [(&str, Vec<u8>); 13] = [
+    let variants: [(&str, Vec<u8>); 15] = [
         ("key and chain in one file", clean.clone().into()),
         ("chain first", (files.read("cert.pem") + &files.read("key.pem")).into()),
         ("CRLF", clean.replace('\n', "\r\n").into()),
@@ -56,6 +56,8 @@ fn untidy_text_gives_the_same_result() {
             "text between blocks",
             clean.replace("-----BEGIN", "Bag Attributes\n  id: 1 -- é\n-----BEGIN").into(),
         ),
+        ("an old copy commented out", format!("# {}\n{clean}", clean.replace('\n', "\n# ")).into()),
+        ("each with its byte-order mark", clean.replace("-----BEGIN", "\u{feff}-----BEGIN").into()),
         ("a Latin-1 title", [b"Cl\xe9 priv\xe9e\n", clean.as_bytes()].concat()),
     ];
     for (name, contents) in variants {
@@ -159,6 +161,8 @@ fn an_unusable_certificate_gets_its_file_cause_and_mend() {
     let files = Files::of(&with_two_intermediates());
     run(&mut openssl(&files, "x509 -in cert.pem -addtrust serverAuth -out trusted.pem")).ok();
     run(&mut openssl(&files, "req -new -key key.pem -subj /CN=x -out request.pem")).ok();
+    run(&mut openssl(&files, "ec -in key.pem -conv_form compressed -out short.key")).ok();
+    run(&mut openssl(&files, "req -x509 -key short.key -subj /CN=x -out compressed.pem")).ok();
     let chain = files.read("cert.pem");
     files.write("cut.pem", &chain[..chain.len() - 60]);
     files.write("relabelled.pem", files.read("key.pem").replace("PRIVATE KEY", "CERTIFICATE"));
@@ -166,6 +170,7 @@ fn an_unusable_certificate_gets_its_file_cause_and_mend() {
         ("trusted.pem", "openssl x509 -in"),
         ("request.pem", "only \"CERTIFICATE REQUEST\""),
         ("key.pem", "only \"PRIVATE KEY\""),
+        ("compressed.pem", "-conv_form uncompressed"),
         ("cut.pem", "PEM block 3"),
         ("relabelled.pem", "certificate 1 is not valid X.509"),
     ] {

@@ -151,7 +151,7 @@ fn excess_is_refused_and_counted_and_the_accepted_are_all_signed() {
     assert_eq!((engine.counters().refused, engine.counters().queued), (100_000, 50));
     hold.release();
     assert_eq!(tree_sizes(&signer.key, &tickets), [50; 50]);
-    assert_eq!(tree_sizes(&signer.key, &submit_many(&engine, &signer.key, 50)), [50; 50]);
+    assert_eq!(tree_sizes(&signer.key, &submit_many(&engine, &signer.key, 30)), [30; 30]);
 }
 
 #[test]

@@ -78,13 +78,13 @@ fn serve(stack: OpenSsl, settings: &Settings) -> anyhow::Result<()> {
     stop_signals.thread_block()?;
 
     let server = Server::start(stack, settings)
-        .with_context(|| format!("cannot listen on {}", settings.listen))?;
+        .with_context(|| format!("cannot serve on {}", settings.listen))?;
     let Settings { scheme, workers, engine, .. } = settings;
     tracing::info!(address = %server.address(), %scheme, workers, batch = engine.is_some(), "listening");
 
     let signal = stop_signals.wait()?;
-    // A second signal ends the process at once.
-    stop_signals.thread_unblock()?;
+    // Another Ctrl-C ends the process at once. Supervisors repeat SIGTERM without meaning that.
+    SigSet::from(Signal::SIGINT).thread_unblock()?;
     tracing::info!(%signal, "draining");
     server.drain()?;
     let Counters { signed, trees, failed, refused, abandoned, .. } =

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use bsign_engine::{Engine, Scheme};
@@ -36,7 +36,7 @@ pub struct Settings {
 pub struct Server {
     address: SocketAddr,
     stop: watch::Sender<()>,
-    workers: Vec<JoinHandle<io::Result<()>>>,
+    workers: Vec<JoinHandle<()>>,
 }
 
 impl Server {
@@ -45,12 +45,8 @@ impl Server {
         let listeners = listener::listen(settings.listen, settings.workers.get())?;
         let address = listeners[0].local_addr()?;
         let (stack, stop) = (Arc::new(stack), watch::Sender::new(()));
-        let spawn = |listener| {
-            let (stack, settings, stop) = (stack.clone(), settings.clone(), stop.subscribe());
-            thread::Builder::new()
-                .name("worker".into())
-                .spawn(|| worker::run(listener, stack, settings, stop))
-        };
+        let spawn =
+            |listener| worker::spawn(listener, stack.clone(), settings.clone(), stop.subscribe());
         let workers = listeners.into_iter().map(spawn).collect::<io::Result<_>>()?;
         Ok(Self { address, stop, workers })
     }
@@ -64,7 +60,7 @@ impl Server {
     pub fn drain(self) -> io::Result<()> {
         drop(self.stop);
         let join = |worker: JoinHandle<_>| {
-            worker.join().map_err(|_| io::Error::other("a worker panicked"))?
+            worker.join().map_err(|_| io::Error::other("a worker panicked"))
         };
         self.workers.into_iter().try_for_each(join)
     }

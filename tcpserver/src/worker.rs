@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bsign_rustls::Turn;
@@ -30,25 +31,33 @@ struct Worker<S> {
     last_warning: Cell<Option<Instant>>,
 }
 
-/// Serves until `stop` changes or closes, and then drains.
-pub(crate) fn run<S: Stack>(
+/// Starts a thread that serves until `stop` changes or closes, and then drains. All that can fail
+/// happens before it starts, so that no worker is ever missing in silence.
+pub(crate) fn spawn<S: Stack>(
     listener: std::net::TcpListener,
     stack: Arc<S>,
     settings: Settings,
     stop: watch::Receiver<()>,
-) -> io::Result<()> {
+) -> io::Result<JoinHandle<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let turn = settings.engine.clone().map(Turn::new);
-    let (next_backend, last_warning) = Default::default();
-    let worker = Rc::new(Worker { stack, settings, turn, next_backend, last_warning });
-
-    LocalSet::new().block_on(&runtime, async {
-        let mut connections = worker.accept_until(TcpListener::from_std(listener)?, stop).await;
-        let drained = async { while connections.join_next().await.is_some() {} };
-        if timeout(worker.settings.drain_timeout, drained).await.is_err() {
-            tracing::warn!(connections = connections.len(), "closing what did not drain in time");
-        }
-        Ok(())
+    let listener = {
+        let _inside = runtime.enter();
+        TcpListener::from_std(listener)?
+    };
+    thread::Builder::new().name("worker".into()).spawn(move || {
+        let turn = settings.engine.clone().map(Turn::new);
+        let (next_backend, last_warning) = Default::default();
+        let worker = Rc::new(Worker { stack, settings, turn, next_backend, last_warning });
+        LocalSet::new().block_on(&runtime, async {
+            let mut connections = worker.accept_until(listener, stop).await;
+            let drained = async { while connections.join_next().await.is_some() {} };
+            if timeout(worker.settings.drain_timeout, drained).await.is_err() {
+                tracing::warn!(
+                    connections = connections.len(),
+                    "closing what did not drain in time"
+                );
+            }
+        });
     })
 }
 

@@ -119,6 +119,13 @@ fn no_batch_and_the_tree_size_are_obeyed() {
 }
 
 #[test]
+fn a_small_queue_refuses_nothing_while_the_signer_keeps_up() {
+    let report =
+        Server::start(Scheme::ECDSA_P256, "--workers 1 --queue-limit 8").load(Offer::Batch, 128);
+    assert_eq!(report.batched, report.completed);
+}
+
+#[test]
 fn stock_openssl_and_curl_get_plain_tls_on_the_same_port() {
     let http = backend(|mut socket| {
         let is_blank = |line: std::io::Result<String>| line.unwrap().is_empty();
@@ -261,6 +268,10 @@ fn thousands_of_clients_that_hang_up_leave_nothing_behind() {
     let (warm, later) = (hang_up(20), hang_up(100));
     // Keeping even 400 bytes for each of the 10,000 would exceed this.
     assert!(later < warm + 4000, "{warm} KiB grew to {later} KiB");
+    assert!(
+        !server.stop().stderr.contains(" abandoned=0"),
+        "none left while its root was unsigned"
+    );
 }
 
 #[test]
@@ -276,6 +287,7 @@ fn sigterm_stops_accepting_and_lets_open_connections_finish() {
     assert_echoes(&mut stream);
     server.process.signal(Signal::SIGTERM);
     eventually("the port is closed", || TcpStream::connect(server.address).is_err());
+    server.process.signal(Signal::SIGTERM);
     assert_echoes(&mut stream);
     assert_eq!(half_close(stream), b"");
     server.process.finish().ok();

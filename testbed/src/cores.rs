@@ -53,7 +53,7 @@ impl Core {
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    /// Takes half of this core while `work` runs. A client costs more than a server, so without
+    /// Competes for this core while `work` runs. A client costs more than a server, so without
     /// that one client core could not saturate the server.
     pub fn keep_busy<T>(self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
         let is_done = AtomicBool::new(false);

@@ -19,7 +19,9 @@ pub fn run() -> anyhow::Result<()> {
     let cores = Cores::pick()?;
     println!("Full TLS 1.3 handshakes, each one verified, on {}:", cpu_name());
     println!("loadgen (rustls) to tcpserver ({}, patched).", openssl::version::version());
-    println!("The server gets half a core, so that {CONNECTIONS} connections saturate it.\n");
+    println!(
+        "A busy loop shares the server's core, so that {CONNECTIONS} connections saturate it.\n"
+    );
     print_row(["", "", "handshakes", "server CPU", "p50 under", "p99 under", "p50", "mean", "CPU"]);
     print_row(["scheme", "signing", "a second", "each", "load", "load", "alone", "tree", "gain"]);
 

@@ -34,29 +34,33 @@ pub(super) fn read(path: &Path) -> Result<Contents, FileProblem> {
         return Err(FileProblem::TooLarge);
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    match (text.contains(BEGIN), bytes.first()) {
-        (true, _) => text
-            .split(BEGIN)
-            .skip(1)
-            .zip(1..)
-            .map(block)
-            .collect::<Result<_, _>>()
-            .map(Contents::Pem),
+    let mut starts: Vec<_> = text.match_indices(BEGIN).map(|(at, _)| at).collect();
+    starts.retain(|&at| can_precede_a_block(&text[..at]));
+    let ends = starts.iter().skip(1).copied().chain([text.len()]);
+    let blocks = starts.iter().zip(ends).map(|(&start, end)| &text[start..end]);
+    match (!starts.is_empty(), bytes.first()) {
+        (true, _) => blocks.zip(1..).map(block).collect::<Result<_, _>>().map(Contents::Pem),
         (false, Some(&DER_SEQUENCE)) => Ok(Contents::Der(bytes)),
         (false, Some(_)) => Err(FileProblem::NeitherPemNorDer),
         (false, None) => Err(FileProblem::Empty),
     }
 }
 
+/// A block starts its line or follows another. Anywhere else it is a remark, or commented out.
+fn can_precede_a_block(before: &str) -> bool {
+    let before = before.trim_end_matches([' ', '\t', '\u{a0}', '\u{feff}']);
+    before.is_empty() || before.ends_with(['\r', '\n']) || before.ends_with("-----")
+}
+
 /// Each block is parsed alone, because the library passes over one that was cut short.
-fn block((after_begin, number): (&str, usize)) -> Result<Block, FileProblem> {
-    let is_encrypted = after_begin.contains("Proc-Type: 4,ENCRYPTED");
+fn block((text, number): (&str, usize)) -> Result<Block, FileProblem> {
+    let is_encrypted = text.contains("Proc-Type: 4,ENCRYPTED");
     // The library takes whatever precedes a blank line for headers, so those lines go, and with
     // them the real headers.
-    let lines = after_begin.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
     let lines: Vec<_> =
         lines.filter(|line| !line.contains(": ") || line.contains("-----")).collect();
-    let text = Zeroizing::new([BEGIN, &Zeroizing::new(lines.join("\n"))].concat());
+    let text = Zeroizing::new(lines.join("\n"));
 
     // The library's own messages can quote the file, and so the key.
     let pem = pem::parse(text.as_bytes()).map_err(|error| {
@@ -72,7 +76,8 @@ fn block((after_begin, number): (&str, usize)) -> Result<Block, FileProblem> {
 
 /// Says what a file holds instead of what was wanted.
 pub(super) fn labels(blocks: &[Block]) -> String {
-    let mut labels: Vec<_> = blocks.iter().map(|block| format!("{:.40?}", block.label)).collect();
+    let mut labels: Vec<_> =
+        blocks.iter().map(|block| format!("{:?}", format!("{:.40}", block.label))).collect();
     labels.dedup();
     labels.truncate(4);
     labels.join(" and ")

@@ -37,7 +37,7 @@ pub enum FileProblem {
     TooLarge,
     #[error("the file is empty")]
     Empty,
-    #[error("the file is neither DER nor PEM: no line has -----BEGIN, in capitals")]
+    #[error("the file is neither DER nor PEM: no line starts with -----BEGIN, in capitals")]
     NeitherPemNorDer,
     #[error("PEM block {number} cannot be read: {cause}; copy the file again")]
     BadBlock { number: usize, cause: &'static str },

@@ -36,6 +36,7 @@ impl Identity {
         let key_der = read_key(key_path)?;
         let key = FileError::in_file(key_path, |_| Ok(make_key(&key_der)?))?;
 
+        FileError::in_file(chain_path, |_| Ok(chain[0].public_key().map(drop)?))?;
         let holder = chain.iter().position(|each| each.public_key() == Ok(key.public_key()));
         let holder = FileError::in_file(key_path, |_| {
             let (subject, chain) = (chain[0].subject(), chain_path.into());

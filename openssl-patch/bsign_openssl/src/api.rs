@@ -128,6 +128,8 @@ impl<S: Read + Write> WakingStream<S> {
     }
 
     /// Takes the handshake as far as it can go. `waker` is woken when a pending signature is ready.
+    ///
+    /// The waker must only schedule its task, as tokio's does. One that drops this stream deadlocks.
     pub fn do_handshake(&mut self, waker: &Waker) -> Result<(), ssl::Error> {
         self.waker.register(waker);
         self.stream.do_handshake()

@@ -46,7 +46,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream<S> {
                 // The flight so far is held back, to leave in one write with its signature.
                 Err(error) if wants_batch_signature(error.code()) => {
                     on_submit.take().into_iter().for_each(|on_submit| on_submit());
-                    Poll::Pending
+                    // A client that has left gives up its place in the queue.
+                    match stream.ssl().is_server() {
+                        true => stream.get_mut().poll_hang_up().map(Err),
+                        false => Poll::Pending,
+                    }
                 }
                 Err(error) if error.code() == ErrorCode::WANT_READ => {
                     ready!(stream.get_mut().poll_send_flight(context))?;

@@ -12,11 +12,13 @@ pub(crate) struct Transport<S> {
     waker: Waker,
     /// During the handshake, output gathers here, so that a flight of any size costs one write.
     flight: Option<Vec<u8>>,
+    /// A byte that arrived while we were watching for a hang-up.
+    peeked: Option<u8>,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Transport<S> {
     pub(crate) fn for_handshake(socket: S) -> Self {
-        Self { socket, waker: Waker::noop().clone(), flight: Some(Vec::new()) }
+        Self { socket, waker: Waker::noop().clone(), flight: Some(Vec::new()), peeked: None }
     }
 
     pub(crate) fn set_waker(&mut self, context: &Context<'_>) {
@@ -31,6 +33,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Transport<S> {
             }
         }
         Pin::new(&mut self.socket).poll_flush(context)
+    }
+
+    /// Ready if the peer has gone, unless it sent more first.
+    pub(crate) fn poll_hang_up(&mut self) -> Poll<io::Error> {
+        let mut byte = [0];
+        match self.peeked.is_none().then(|| self.read(&mut byte)) {
+            Some(Ok(0)) => return Poll::Ready(ErrorKind::UnexpectedEof.into()),
+            Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => return Poll::Ready(error),
+            Some(Ok(_)) => self.peeked = Some(byte[0]),
+            _ => {}
+        }
+        Poll::Pending
     }
 
     /// From here on, writes go straight to the socket. The last flight must have been sent.
@@ -51,6 +65,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Transport<S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Read for Transport<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(byte) = self.peeked.take_if(|_| !buffer.is_empty()) {
+            buffer[0] = byte;
+            return Ok(1);
+        }
         let mut buffer = ReadBuf::new(buffer);
         self.now(|socket, context| socket.poll_read(context, &mut buffer))?;
         Ok(buffer.filled().len())

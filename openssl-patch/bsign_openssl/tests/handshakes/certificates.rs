@@ -96,3 +96,11 @@ fn given_a_choice_only_a_batch_peer_in_tls13_is_sent_a_batch_signed_certificate(
         );
     }
 }
+
+#[test]
+fn a_certificate_that_the_peer_cannot_use_is_no_choice() {
+    let (engine, pinned) = (engine(), Ca::new(Scheme::ED25519).issue_in_batch(Scheme::ECDSA_P256));
+    let server = context(Some(&engine), &[&pinned, &testkit::identity(Scheme::ML_DSA_44)]).build();
+    Pair::rustls(&rustls_config(&pinned.chain[0], Offer::Plain, &TLS12), &server)
+        .completed(&engine);
+}

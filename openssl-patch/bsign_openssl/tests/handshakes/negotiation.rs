@@ -22,7 +22,7 @@ fn offered(client: SslContextBuilder) -> Vec<u16> {
 }
 
 fn batch_schemes(codes: &[u16]) -> Vec<Scheme> {
-    codes.iter().filter_map(|&code| Scheme::from_batch_code(code)).collect()
+    codes.iter().rev().filter_map(|&code| Scheme::from_batch_code(code)).collect()
 }
 
 /// A client that lists exactly `codes`, and can verify those that it knows.
@@ -84,7 +84,7 @@ fn without_a_batchtls_ctx_or_tls13_the_offer_is_that_of_stock_openssl() {
 fn local_policy_binds_the_offer() {
     let mut listed = context(Some(&engine()), &[]);
     listed.set_sigalgs_list("ml-dsa-65:ECDSA+SHA256:rsa_pss_rsae_sha384").unwrap();
-    assert_eq!(offered(listed), [0x0905, 0x0403, 0x0805, 0xFFD0, 0xFFD5]);
+    assert_eq!(offered(listed), [0x0905, 0x0403, 0x0805, 0xFFD5, 0xFFD0]);
 
     let mut strict = context(Some(&engine()), &[]);
     strict.set_security_level(4);
@@ -110,6 +110,7 @@ fn a_batch_code_alone_selects_a_certificate_and_wins_wherever_it_stands() {
     for (codes, expected) in [
         (&[0xFFD7][..], Some(Scheme::FALCON_512)),
         (&[0x0806, 0x0805, 0xFFD3], Some(Scheme::RSA_PSS_SHA256)),
+        (&[0x0804, 0xFFD7], Some(Scheme::FALCON_512)),
         // A peer with other experimental code points, or with batch codes for other keys.
         (&[0xFFF3, 0xFE0B, 0xFFD0, 0x0804], None),
     ] {
@@ -184,7 +185,13 @@ fn a_key_that_no_scheme_uses_is_plain() {
 #[test]
 fn a_key_of_another_certificate_is_refused() {
     for scheme in [Scheme::ML_DSA_44, Scheme::ECDSA_P256] {
-        let mismatched = Identity { chain: identity(scheme).chain, ..identity(scheme) };
-        bsign_openssl::BatchContext::set_identity(&mut stock(), &mismatched).unwrap_err();
+        let (ours, other) = (identity(scheme), identity(scheme));
+        for mismatched in [
+            Identity { chain: other.chain, ..ours.clone() },
+            Identity { key: other.key.clone(), ..ours.clone() },
+            Identity { key: other.key, key_der: None, ..ours },
+        ] {
+            bsign_openssl::BatchContext::set_identity(&mut stock(), &mismatched).unwrap_err();
+        }
     }
 }
