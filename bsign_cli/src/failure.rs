@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::process::ExitCode;
 
-use bsign_engine::FileError;
+use bsign_engine::{FileError, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
@@ -59,9 +59,4 @@ impl From<FileError> for Failure {
     fn from(error: FileError) -> Self {
         Self::new(Status::UnusableInput, error)
     }
-}
-
-/// A file name must not be able to start a new line or drive the terminal.
-pub fn printable(path: &Path) -> String {
-    path.to_string_lossy().escape_debug().to_string()
 }

@@ -28,7 +28,11 @@ impl Inputs {
         let mut paths = self.files.clone();
         if let Some(list) = &self.from {
             let bytes = read_at_most(list, MAX_LIST_LEN)?;
-            let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+            let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+            // Errors quote the lines, so a key given here by mistake must go no further.
+            if is_damaged || text.contains('\0') || text.contains("-----BEGIN ") {
+                return Err(Failure::unusable(list, "it is not a list of paths in UTF-8"));
+            }
             let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
             paths.extend(lines.take(MAX_TREE_SIZE + 1).map(listed_path));
             if paths.is_empty() {

@@ -5,9 +5,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bsign_engine::{Certificate, KeyType, PrivateKeyDer, SigningKey, Template};
+use bsign_engine::{Certificate, KeyType, PrivateKeyDer, SigningKey, Template, printable};
 
-use crate::failure::{Failure, Status, printable};
+use crate::failure::{Failure, Status};
 use crate::output;
 
 #[derive(clap::Args)]

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use bsign_engine::{SigningKey, read_key};
+use bsign_engine::{SigningKey, printable, read_key};
 use rayon::prelude::*;
 
-use crate::failure::{Failure, Status, printable};
+use crate::failure::{Failure, Status};
 use crate::inputs::{Inputs, hash_each, signature_path};
 use crate::output;
 

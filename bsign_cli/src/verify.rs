@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use bsign_engine::{MAX_BSIG_LEN, Rejected, Verifier, read_certificates};
+use bsign_engine::{MAX_BSIG_LEN, Rejected, Verifier, printable, read_certificates};
 
-use crate::failure::{Failure, Status, printable};
+use crate::failure::{Failure, Status};
 use crate::inputs::{Inputs, hash_each, read_at_most, signature_path};
 use crate::output;
 
@@ -24,7 +24,12 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 
     let verdicts = hash_each(&paths, |path, message| {
         let bsig_path = signature_path(path);
-        let bsig = read_at_most(&bsig_path, MAX_BSIG_LEN)?;
+        let bsig = read_at_most(&bsig_path, MAX_BSIG_LEN).map_err(|failure| {
+            match path.extension() == Some("bsig".as_ref()) {
+                true => failure.hint("name the signed file, not its .bsig"),
+                false => failure,
+            }
+        })?;
         Verifier::shared().verify_bsig(key, &message, &bsig).map_err(|rejected| {
             let (file, cert) = (printable(path), printable(&args.cert));
             let cause = match rejected {

@@ -118,6 +118,7 @@ fn verify_names_each_bad_file_and_its_cause() {
         ran.fails(status, &["a.bsig", cause]);
         assert_eq!(ran.stdout, "verified 1 of 2\n");
     }
+    bsign(&files, "verify --cert cert.pem b.bsig").fails(2, &["not its .bsig"]);
     files.write("b", "changed");
     bsign(&files, "verify --cert cert.pem b c").fails(1, &["b.bsig", "b has changed"]);
     fs::remove_file(files.path("c.bsig")).unwrap();
@@ -160,6 +161,11 @@ fn a_list_may_be_saved_untidily() {
         );
         assert_eq!(bsign(&files, "verify --cert cert.pem --from list").ok(), "verified 2 of 2\n");
     }
+    let key_by_mistake = bsign(&files, "sign --key key.pem --from key.pem");
+    assert_eq!(
+        key_by_mistake.stderr,
+        "bsign: error: key.pem: it is not a list of paths in UTF-8\n"
+    );
     files.write("list", "\n");
     bsign(&files, "verify --cert cert.pem --from list").fails(2, &["list", "names no file"]);
     files.write("list", " a \n");

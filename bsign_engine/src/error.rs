@@ -94,6 +94,9 @@ pub enum KeyError {
          from the key that `openssl ec -conv_form uncompressed` gives"
     )]
     CompressedPoint,
+    /// The key is inside a `.pfx` or `.p12` file.
+    #[error("it is PKCS#12; convert it with `openssl pkcs12 -in FILE -nodes -out NEW_FILE`")]
+    Pkcs12,
     /// The key is protected by a password.
     #[error("the key is encrypted; decrypt it with `openssl pkey -in FILE -out NEW_FILE`")]
     Encrypted,

@@ -52,6 +52,10 @@ pub(crate) fn to_pkcs8(der: &[u8]) -> Result<PrivateKeyDer, KeyError> {
     let fields = Vec::<AnyRef<'_>>::from_der(der).map_err(|_| KeyError::NotAKey)?;
     let tags: Vec<Tag> = fields.iter().map(Tagged::tag).collect();
     let wrapped = match tags[..] {
+        // RFC 7292, section 4: version 3, which no PKCS#8 key has.
+        [Tag::Integer, Tag::Sequence, ..] if fields[0].value() == [3] => {
+            return Err(KeyError::Pkcs12);
+        }
         [Tag::Integer, Tag::Sequence, ..] => Ok(PrivateKeyDer::new(der)),
         [Tag::Sequence, Tag::OctetString] => return Err(KeyError::Encrypted),
         // RFC 8017, A.1.2: a version and eight numbers. A DSA key has six fields.

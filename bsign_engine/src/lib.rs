@@ -69,7 +69,9 @@ pub use config::{Config, ConfigError};
 pub use engine::Engine;
 pub use error::{KeyError, Malformed, Rejected, SignError};
 pub use file_signature::{FileMessage, MAX_BSIG_LEN};
-pub use files::{FileError, FileProblem, Identity, MAX_FILE_LEN, read_certificates, read_key};
+pub use files::{
+    FileError, FileProblem, Identity, MAX_FILE_LEN, printable, read_certificates, read_key,
+};
 pub use key::{RootSigner, SignerFault, SigningKey};
 pub use key_type::{KeyType, PrivateKeyDer};
 pub use pool::Counters;

@@ -39,10 +39,10 @@ pub enum CertificateError {
     #[error("{0}")]
     Encoding(#[from] der::Error),
     /// A name is neither a DNS name nor an IP address.
-    #[error("{0:?} is not a DNS name or an IP address; write international names as xn--")]
+    #[error("{0:?} is not a DNS name or an IP address, such as example.org, xn--caf-dma.fr or ::1")]
     Name(String),
     /// The lifetime ends after the year 9999.
-    #[error("the lifetime is too long")]
+    #[error("the lifetime is too long: it must end before the year 10000")]
     Lifetime,
     /// The issuer's key did not sign.
     #[error(transparent)]

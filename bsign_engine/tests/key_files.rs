@@ -106,6 +106,7 @@ fn an_unusable_key_gets_its_file_cause_and_mend() {
         ("pkey -in key.pem -aes128 -passout pass:secret", &decrypt[..]),
         ("ec -in key.pem -aes128 -passout pass:secret", &decrypt),
         ("pkcs8 -topk8 -in key.pem -outform DER -passout pass:secret", &decrypt),
+        ("pkcs12 -export -in cert.pem -inkey key.pem -passout pass:", &["openssl pkcs12"]),
         ("pkey -in key.pem -pubout", &["no private key", "PUBLIC KEY"]),
         ("x509 -in cert.pem", &["no private key", "CERTIFICATE"]),
         ("x509 -in cert.pem -outform DER", &["no private key", "a certificate"]),
@@ -163,6 +164,12 @@ fn an_unusable_certificate_gets_its_file_cause_and_mend() {
     run(&mut openssl(&files, "req -new -key key.pem -subj /CN=x -out request.pem")).ok();
     run(&mut openssl(&files, "ec -in key.pem -conv_form compressed -out short.key")).ok();
     run(&mut openssl(&files, "req -x509 -key short.key -subj /CN=x -out compressed.pem")).ok();
+    run(&mut openssl(
+        &files,
+        "pkcs12 -export -in cert.pem -inkey key.pem -passout pass: -out a.pfx",
+    ))
+    .ok();
+    run(&mut openssl(&files, "crl2pkcs7 -nocrl -certfile cert.pem -out a.p7b")).ok();
     let chain = files.read("cert.pem");
     files.write("cut.pem", &chain[..chain.len() - 60]);
     files.write("relabelled.pem", files.read("key.pem").replace("PRIVATE KEY", "CERTIFICATE"));
@@ -171,6 +178,8 @@ fn an_unusable_certificate_gets_its_file_cause_and_mend() {
         ("request.pem", "only \"CERTIFICATE REQUEST\""),
         ("key.pem", "only \"PRIVATE KEY\""),
         ("compressed.pem", "-conv_form uncompressed"),
+        ("a.pfx", "openssl pkcs12"),
+        ("a.p7b", "openssl pkcs7"),
         ("cut.pem", "PEM block 3"),
         ("relabelled.pem", "certificate 1 is not valid X.509"),
     ] {

@@ -72,7 +72,9 @@ impl Args {
     fn client(&self) -> anyhow::Result<Client> {
         let address = self.address.to_socket_addrs().map(|mut found| found.next());
         let address = address
-            .with_context(|| format!("cannot use {:?} as HOST:PORT", self.address))?
+            .with_context(|| {
+                format!("cannot use {:?} as HOST:PORT, such as 127.0.0.1:8443", self.address)
+            })?
             .with_context(|| format!("{:?} has no address", self.address))?;
         let host =
             self.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
@@ -102,6 +104,12 @@ impl Args {
         writeln!(io::stdout(), "{text}")?;
         for (cause, count) in &report.failures {
             eprintln!("loadgen: {count} failed: {}", cause.replace(char::is_control, " "));
+        }
+        if report.failures.keys().any(|cause| cause.contains("UnknownIssuer")) {
+            eprintln!(
+                "loadgen: hint: {:?} holds neither the server's certificate nor its CA's",
+                self.ca
+            );
         }
         Ok(report.failed == 0 && report.completed > 0)
     }

@@ -115,14 +115,16 @@ impl fmt::Display for Report {
         )?;
         match self.mean_tree_size {
             Some(mean) => {
-                writeln!(f, "batched    {batched} in {trees} trees, {mean:.1} to a tree")?
+                writeln!(f, "batched    {batched} (trees: {trees}, mean size {mean:.1})")?
             }
             None => writeln!(f, "batched    0")?,
         }
-        writeln!(
-            f,
-            "latency    p50 {p50:.3} ms, p90 {p90:.3} ms, p99 {p99:.3} ms, max {max:.3} ms"
-        )?;
+        if *completed > 0 {
+            writeln!(
+                f,
+                "latency    p50 {p50:.3} ms, p90 {p90:.3} ms, p99 {p99:.3} ms, max {max:.3} ms"
+            )?;
+        }
         write!(f, "failed     {failed}")
     }
 }

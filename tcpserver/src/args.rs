@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use bsign_engine::Config;
 use clap::{Parser, ValueEnum};
 
@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long)]
     pub no_resumption: bool,
     /// Drop a handshake that takes longer than this
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_timeout)]
     pub handshake_timeout: Duration,
     /// After SIGTERM, let open connections go on for this long
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = humantime::parse_duration)]
@@ -51,7 +51,7 @@ pub struct Args {
     /// Signing threads [default: one for each signing core, or for every eight cores]
     #[arg(long, help_heading = "Signing", value_name = "N")]
     pub signing_threads: Option<usize>,
-    /// Reserve these cores for signing, such as 6,7
+    /// Reserve these cores for signing, with commas between them
     #[arg(long, help_heading = "Signing", value_name = "LIST", value_delimiter = ',')]
     pub signing_cores: Vec<usize>,
     /// The most handshakes that may wait for a signature; more are refused
@@ -81,7 +81,16 @@ impl Args {
 }
 
 fn resolve(address: &str) -> anyhow::Result<SocketAddr> {
-    address.to_socket_addrs()?.next().context("the name has no address")
+    let mut found = address
+        .to_socket_addrs()
+        .map_err(|error| anyhow!("write HOST:PORT, such as 127.0.0.1:8443 ({error})"))?;
+    found.next().context("the name has no address")
+}
+
+fn parse_timeout(text: &str) -> anyhow::Result<Duration> {
+    Some(humantime::parse_duration(text)?)
+        .filter(|time| !time.is_zero())
+        .context("it must be above 0")
 }
 
 fn parse_workers(text: &str) -> anyhow::Result<NonZeroUsize> {

@@ -43,7 +43,7 @@ fn configure(args: &Args) -> anyhow::Result<(OpenSsl, Settings)> {
     if !identity.chain[0].validity().contains(&SystemTime::now()) {
         tracing::warn!(file = ?args.cert, "the certificate has expired, or is not valid yet");
     }
-    let engine = (!args.no_batch).then(|| Engine::new(args.engine_config())).transpose()?;
+    let engine = Some(Engine::new(args.engine_config())?).filter(|_| !args.no_batch);
     if let Some(engine) = &engine {
         keep_off(&engine.config().cores)?;
     }
@@ -67,7 +67,9 @@ fn keep_off(reserved: &[usize]) -> anyhow::Result<()> {
     let this_thread = Pid::from_raw(0);
     let mut cores: CpuSet = sched_getaffinity(this_thread)?;
     reserved.iter().try_for_each(|&core| cores.unset(core))?;
-    sched_setaffinity(this_thread, &cores).context("--signing-cores leaves no core for the workers")
+    sched_setaffinity(this_thread, &cores)
+        .ok()
+        .context("--signing-cores leaves no core for the workers")
 }
 
 fn serve(stack: OpenSsl, settings: &Settings) -> anyhow::Result<()> {
@@ -82,6 +84,10 @@ fn serve(stack: OpenSsl, settings: &Settings) -> anyhow::Result<()> {
     let Settings { scheme, workers, engine, .. } = settings;
     tracing::info!(address = %server.address(), %scheme, workers, batch = engine.is_some(), "listening");
 
+    if scheme.is_post_quantum() {
+        tracing::info!("clients that do not know {scheme}, such as browsers, cannot connect");
+    }
+
     let signal = stop_signals.wait()?;
     // Another Ctrl-C ends the process at once. Supervisors repeat SIGTERM without meaning that.
     SigSet::from(Signal::SIGINT).thread_unblock()?;
@@ -89,6 +95,6 @@ fn serve(stack: OpenSsl, settings: &Settings) -> anyhow::Result<()> {
     server.drain()?;
     let Counters { signed, trees, failed, refused, abandoned, .. } =
         engine.as_ref().map(Engine::counters).unwrap_or_default();
-    tracing::info!(batched = signed, trees, failed, refused, abandoned, "stopped");
+    tracing::info!(batched = signed, trees, signer_failed = failed, refused, abandoned, "stopped");
     Ok(())
 }

@@ -29,6 +29,7 @@ struct Worker<S> {
     turn: Option<Turn>,
     next_backend: Cell<usize>,
     last_warning: Cell<Option<Instant>>,
+    unlogged_warnings: Cell<u64>,
 }
 
 /// Starts a thread that serves until `stop` changes or closes, and then drains. All that can fail
@@ -46,8 +47,15 @@ pub(crate) fn spawn<S: Stack>(
     };
     thread::Builder::new().name("worker".into()).spawn(move || {
         let turn = settings.engine.clone().map(Turn::new);
-        let (next_backend, last_warning) = Default::default();
-        let worker = Rc::new(Worker { stack, settings, turn, next_backend, last_warning });
+        let (next_backend, last_warning, unlogged_warnings) = Default::default();
+        let worker = Rc::new(Worker {
+            stack,
+            settings,
+            turn,
+            next_backend,
+            last_warning,
+            unlogged_warnings,
+        });
         LocalSet::new().block_on(&runtime, async {
             let mut connections = worker.accept_until(listener, stop).await;
             let drained = async { while connections.join_next().await.is_some() {} };
@@ -132,6 +140,12 @@ impl<S: Stack> Worker<S> {
         if self.last_warning.get().is_none_or(|last| last.elapsed() >= WARNING_GAP) {
             self.last_warning.set(Some(Instant::now()));
             write();
+            match self.unlogged_warnings.take() {
+                0 => {}
+                count => tracing::warn!(count, "earlier warnings were left out"),
+            }
+        } else {
+            self.unlogged_warnings.set(self.unlogged_warnings.get() + 1);
         }
     }
 }

@@ -105,7 +105,8 @@ fn every_scheme_is_batched_for_those_who_offer_and_plain_for_the_rest() {
         assert_eq!((batch.batched, plain.batched), (batch.completed, 0), "{scheme}");
         assert!(batch.trees < batch.batched, "{scheme}: every tree had one leaf");
         // The server's own counters agree with what the client saw.
-        let counters = format!("stopped batched={} trees={} failed=0", batch.batched, batch.trees);
+        let counters =
+            format!("stopped batched={} trees={} signer_failed=0", batch.batched, batch.trees);
         assert_mentions(&server.stop().stderr, &[&counters]);
     }
 }

@@ -41,7 +41,9 @@ pub fn run() -> anyhow::Result<()> {
             &format!("{:.2}x", plain.server_us / batch.server_us),
         );
     }
-    println!("\nOne short round is noisy. `make bench` takes the median of five.");
+    println!("\nAlone: the median latency for a single client. Tree: handshakes per signature.");
+    println!("Gain: plain's server CPU per handshake, divided by batch's.");
+    println!("One short round is noisy. `make bench` takes the median of five.");
     Ok(())
 }
 

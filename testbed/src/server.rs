@@ -48,7 +48,11 @@ impl Server {
         let address = first_line.split(' ').find_map(|field| field.strip_prefix("address="));
         let address =
             address.with_context(|| format!("the server did not start: {first_line}"))?.parse()?;
-        thread::spawn(|| log.map_while(Result::ok).for_each(|line| eprintln!("server: {line}")));
+        thread::spawn(|| {
+            log.map_while(Result::ok)
+                .filter(|line| !line.contains(" INFO "))
+                .for_each(|line| eprintln!("server: {line}"))
+        });
         Ok(Self { process, address })
     }
 

@@ -6,9 +6,18 @@ use std::path::{Path, PathBuf};
 use super::MAX_FILE_LEN;
 use crate::{CertificateError, KeyError};
 
+/// A path for a message: it cannot start a new line or drive a terminal.
+pub fn printable(path: &Path) -> String {
+    let shown = |each: char| match each {
+        '\'' | '"' | '\\' => each.to_string(),
+        _ => each.escape_debug().to_string(),
+    };
+    path.to_string_lossy().chars().map(shown).collect()
+}
+
 /// A file that cannot be used, and why.
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", path.display().to_string().escape_debug())]
+#[error("{}: {problem}", printable(path))]
 pub struct FileError {
     /// The file to mend.
     pub path: PathBuf,
@@ -56,6 +65,8 @@ pub enum FileProblem {
          make a standard one with `openssl x509 -in FILE -out NEW_FILE`"
     )]
     TrustedCertificate,
+    #[error("it is PKCS#7; convert it with `openssl pkcs7 -in FILE -print_certs -out NEW_FILE`")]
+    Pkcs7,
     #[error("the key does not belong to the certificate {subject:?} in {chain:?}")]
     KeyMismatch { subject: String, chain: PathBuf },
     #[error(

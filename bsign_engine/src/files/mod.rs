@@ -9,10 +9,10 @@ use std::path::Path;
 pub use self::blocks::MAX_FILE_LEN;
 pub(crate) use self::blocks::to_pem;
 use self::blocks::{Contents, read};
-pub use self::error::{FileError, FileProblem};
+pub use self::error::{FileError, FileProblem, printable};
 pub use self::identity::Identity;
 use crate::key_type::to_pkcs8;
-use crate::{Certificate, PrivateKeyDer};
+use crate::{Certificate, KeyError, PrivateKeyDer};
 
 /// Reads the one private key in a PEM or DER file. Certificates beside it are passed over.
 ///
@@ -27,7 +27,7 @@ pub fn read_key(path: impl AsRef<Path>) -> Result<PrivateKeyDer, FileError> {
             let keys: Vec<_> = blocks.iter().filter(|b| b.label.ends_with("PRIVATE KEY")).collect();
             match keys[..] {
                 [] => Err(FileProblem::NoKey { found: blocks::labels(&blocks) }),
-                [key] if key.is_encrypted => Err(crate::KeyError::Encrypted.into()),
+                [key] if key.is_encrypted => Err(KeyError::Encrypted.into()),
                 [key] => Ok(to_pkcs8(&key.der)?),
                 _ => Err(FileProblem::SeveralKeys(keys.len())),
             }
@@ -41,10 +41,14 @@ pub fn read_certificates(path: impl AsRef<Path>) -> Result<Vec<Certificate>, Fil
         Certificate::from_der(der).map_err(|cause| FileProblem::BadCertificate { number, cause })
     };
     FileError::in_file(path.as_ref(), |path| match read(path)? {
-        Contents::Der(der) if to_pkcs8(&der).is_ok() => {
-            Err(FileProblem::NoCertificate { found: "a private key".into() })
+        Contents::Der(der) => match to_pkcs8(&der) {
+            Ok(_) => Err(FileProblem::NoCertificate { found: "a private key".into() }),
+            Err(error @ KeyError::Pkcs12) => Err(error.into()),
+            Err(_) => Ok(vec![parse((1, &der))?]),
+        },
+        Contents::Pem(blocks) if blocks.iter().all(|b| b.label == "PKCS7") => {
+            Err(FileProblem::Pkcs7)
         }
-        Contents::Der(der) => Ok(vec![parse((1, &der))?]),
         // Its trust settings can forbid a use, so they must not be dropped in silence.
         Contents::Pem(blocks) if blocks.iter().any(|b| b.label == "TRUSTED CERTIFICATE") => {
             Err(FileProblem::TrustedCertificate)

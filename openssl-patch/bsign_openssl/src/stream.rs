@@ -93,7 +93,10 @@ fn to_io_error(error: ssl::Error) -> io::Error {
     error.into_io_error().unwrap_or_else(|error| match error.ssl_error() {
         Some(stack) => {
             let causes = stack.errors().iter().flat_map(|each| [each.reason(), each.data()]);
-            io::Error::new(ErrorKind::InvalidData, causes.flatten().collect::<Vec<_>>().join(": "))
+            io::Error::new(
+                ErrorKind::InvalidData,
+                causes.flatten().filter(|&cause| cause != "EVP lib").collect::<Vec<_>>().join(": "),
+            )
         }
         None => ErrorKind::UnexpectedEof.into(),
     })
