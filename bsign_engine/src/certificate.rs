@@ -74,6 +74,11 @@ impl Certificate {
         }
     }
 
+    /// The scheme whose batch form signed it, if any did.
+    pub fn batch_scheme(&self) -> Option<Scheme> {
+        Scheme::find(|scheme| scheme.batch_algorithm() == *self.parsed.signature_algorithm())
+    }
+
     /// Checks the signature and nothing else. It may be a batch signature, or a plain one in the
     /// form that [`UnsignedCertificate::sign`](crate::UnsignedCertificate::sign) makes.
     pub fn verify_signature(&self, issuer: PublicKey<'_>) -> Result<Verified, Rejected> {
@@ -83,7 +88,7 @@ impl Certificate {
             .filter(|_| algorithm == self.parsed.tbs_certificate().signature())
             .ok_or(Rejected::BadSignature(scheme))?;
 
-        if let Some(named) = Scheme::find(|named| named.batch_algorithm() == *algorithm) {
+        if let Some(named) = self.batch_scheme() {
             return Verifier::shared().verify(issuer.expect_scheme(named)?, message, signature);
         }
         let named = Scheme::find(|named| named.certificate_algorithm() == *algorithm)

@@ -88,6 +88,14 @@ impl Ticket {
         }
     }
 
+    /// Like awaiting the ticket, for a host that flushes the engine by itself.
+    pub fn poll_signed(&self, context: &Context<'_>) -> Poll<Outcome> {
+        if self.slot.outcome.get().is_none() {
+            self.listen(Listener::Task(context.waker().clone()));
+        }
+        self.check().map_or(Poll::Pending, Poll::Ready)
+    }
+
     /// Gives `listener` back if there is nothing left to wait for.
     fn listen(&self, listener: Listener) -> Option<Listener> {
         if !self.pool.is_in_this_process() {
@@ -121,8 +129,7 @@ impl Future for Ticket {
             }
             Awaiting::Signer => {}
         }
-        self.listen(Listener::Task(context.waker().clone()));
-        self.check().map_or(Poll::Pending, Poll::Ready)
+        self.poll_signed(context)
     }
 }
 

@@ -4,12 +4,9 @@ use std::sync::{Arc, LazyLock};
 
 use bsign_engine::der::Encode;
 use bsign_engine::{PublicKey, Scheme, Verifier};
-use rustls::client::danger::HandshakeSignatureValid;
+use rustls::SignatureScheme;
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{
-    AlgorithmIdentifier, CertificateDer, InvalidSignature, SignatureVerificationAlgorithm,
-};
-use rustls::{DigitallySignedStruct, Error, PeerMisbehaved, SignatureScheme};
+use rustls::pki_types::{AlgorithmIdentifier, InvalidSignature, SignatureVerificationAlgorithm};
 
 /// Which signatures an endpoint asks for and accepts. Post-quantum ones are always among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +42,7 @@ impl Offer {
         let mut mapping: Vec<_> = post_quantum.map(|scheme| entry(scheme, Self::Plain)).collect();
         let mut all: Vec<_> = mapping.iter().map(|(_, algorithms)| algorithms[0]).collect();
 
-        mapping.extend(stock.mapping.iter().filter(|(code, _)| !needs_tls13(*code)));
+        mapping.extend(stock.mapping.iter().filter(|(code, _)| !is_post_quantum(*code)));
         all.extend(stock.all);
         if self == Self::Batch {
             for (code, algorithms) in schemes().map(|scheme| entry(scheme, Self::Batch)) {
@@ -61,20 +58,8 @@ fn stock() -> WebPkiSupportedAlgorithms {
     crypto::aws_lc_rs::default_provider().signature_verification_algorithms
 }
 
-fn needs_tls13(code: SignatureScheme) -> bool {
-    Scheme::from_batch_code(code.into()).is_some()
-        || Scheme::from_plain_code(code.into()).is_some_and(Scheme::is_post_quantum)
-}
-
-pub(crate) fn verify_tls12_signature(
-    message: &[u8],
-    certificate: &CertificateDer<'_>,
-    signed: &DigitallySignedStruct,
-) -> Result<HandshakeSignatureValid, Error> {
-    if needs_tls13(signed.scheme) {
-        return Err(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme.into());
-    }
-    crypto::verify_tls12_signature(message, certificate, signed, &Offer::Plain.algorithms())
+fn is_post_quantum(code: SignatureScheme) -> bool {
+    Scheme::from_plain_code(code.into()).is_some_and(Scheme::is_post_quantum)
 }
 
 type Entry = (SignatureScheme, &'static [&'static dyn SignatureVerificationAlgorithm]);

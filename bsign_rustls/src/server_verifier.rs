@@ -5,13 +5,14 @@ use std::time::{Duration, UNIX_EPOCH};
 use bsign_engine::Certificate;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{verify_tls13_signature, verify_tls13_signature_with_raw_key};
+use rustls::crypto::{
+    verify_tls12_signature, verify_tls13_signature, verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use crate::Offer;
-use crate::algorithms::verify_tls12_signature;
 
 /// Verifies servers as rustls does, and knows batch and post-quantum signatures too.
 ///
@@ -91,7 +92,8 @@ impl ServerCertVerifier for ServerVerifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signed)
+        // This refuses batch and post-quantum codes, as it does any that TLS 1.2 lacks.
+        verify_tls12_signature(message, certificate, signed, &self.offer.algorithms())
     }
 
     fn verify_tls13_signature(

@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", value_parser = resolve)]
     pub backend: Vec<SocketAddr>,
     /// The TLS library
-    #[arg(long, value_enum, default_value_t = Tls::Openssl)]
+    #[arg(long, value_enum, default_value_t = Tls::Rustls)]
     pub tls: Tls,
     /// Threads that serve connections [default: one for each core]
     #[arg(long, value_name = "N", value_parser = parse_workers)]
@@ -64,6 +64,8 @@ pub struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Tls {
+    /// rustls, with post-quantum key exchange
+    Rustls,
     /// OpenSSL 1.1.1w with the batch-signing patch
     Openssl,
 }

@@ -40,7 +40,11 @@ async fn pump(
     loop {
         match reader.read(&mut buffer).await {
             Ok(0) => break,
-            Ok(len) => writer.write_all(&buffer[..len]).await?,
+            Ok(len) => {
+                writer.write_all(&buffer[..len]).await?;
+                // rustls keeps what the socket would not take, until it is told to send it.
+                writer.flush().await?;
+            }
             // Many clients close their half without close_notify, and still want the answer.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => break,
             Err(error) => return Err(error),

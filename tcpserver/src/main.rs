@@ -6,14 +6,15 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 use std::{io, thread};
 
-use anyhow::Context;
-use bsign_engine::{Counters, Engine, Identity, SigningKey};
+use anyhow::{Context, anyhow};
+use bsign_engine::{Counters, Engine, Identity, SigningKey, printable};
+use bsign_rustls::Offer;
 use clap::Parser;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
-use tcpserver::tls::OpenSsl;
+use tcpserver::tls::{OpenSsl, Rustls, Stack};
 use tcpserver::{Server, Settings};
 
 use crate::args::{Args, Tls};
@@ -24,10 +25,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let args = Args::parse();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
-    let configured = configure(&args).map_err(|error| (error, 2));
-    match configured
-        .and_then(|(stack, settings)| serve(stack, &settings).map_err(|error| (error, 1)))
-    {
+    match run(&args) {
         Ok(()) => ExitCode::SUCCESS,
         Err((error, status)) => {
             eprintln!("tcpserver: error: {error:#}");
@@ -36,7 +34,27 @@ fn main() -> ExitCode {
     }
 }
 
-fn configure(args: &Args) -> anyhow::Result<(OpenSsl, Settings)> {
+/// The error comes with its exit status.
+fn run(args: &Args) -> Result<(), (anyhow::Error, u8)> {
+    let (identity, settings) = configure(args).map_err(|error| (error, 2))?;
+    let (engine, resumes) = (settings.engine.as_ref(), !args.no_resumption);
+    let offer = if engine.is_some() { Offer::Batch } else { Offer::Plain };
+    let refused =
+        |cause: String| (anyhow!("{}: cannot serve it: {cause}", printable(&args.cert)), 2);
+    match args.tls {
+        Tls::Rustls => serve(
+            Rustls::new(&identity, offer, resumes).map_err(|error| refused(error.to_string()))?,
+            &settings,
+        ),
+        Tls::Openssl => serve(
+            OpenSsl::new(&identity, engine, resumes).map_err(|error| refused(error.to_string()))?,
+            &settings,
+        ),
+    }
+    .map_err(|error| (error, 1))
+}
+
+fn configure(args: &Args) -> anyhow::Result<(Identity, Settings)> {
     let make_key =
         if args.fpemu { SigningKey::from_der_with_emulated_floats } else { SigningKey::from_der };
     let identity = Identity::load_with(&args.cert, &args.key, make_key)?;
@@ -47,9 +65,6 @@ fn configure(args: &Args) -> anyhow::Result<(OpenSsl, Settings)> {
     if let Some(engine) = &engine {
         keep_off(&engine.config().cores)?;
     }
-    let stack = match args.tls {
-        Tls::Openssl => OpenSsl::new(&identity, engine.as_ref(), !args.no_resumption),
-    };
     let settings = Settings {
         listen: args.listen,
         backends: args.backend.clone(),
@@ -59,7 +74,7 @@ fn configure(args: &Args) -> anyhow::Result<(OpenSsl, Settings)> {
         handshake_timeout: args.handshake_timeout,
         drain_timeout: args.drain_timeout,
     };
-    Ok((stack.with_context(|| format!("{}: OpenSSL refuses it", args.cert.display()))?, settings))
+    Ok((identity, settings))
 }
 
 /// Threads that start later inherit this, so the reserved cores are left to the signers.
@@ -72,7 +87,7 @@ fn keep_off(reserved: &[usize]) -> anyhow::Result<()> {
         .context("--signing-cores leaves no core for the workers")
 }
 
-fn serve(stack: OpenSsl, settings: &Settings) -> anyhow::Result<()> {
+fn serve(stack: impl Stack, settings: &Settings) -> anyhow::Result<()> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     // Blocked before any thread starts, so that only the wait below receives them.

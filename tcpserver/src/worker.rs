@@ -99,7 +99,7 @@ impl<S: Stack> Worker<S> {
     }
 
     async fn serve(self: Rc<Self>, socket: TcpStream, peer: SocketAddr) {
-        let handshake = self.stack.accept(socket, || self.turn.iter().for_each(Turn::submitted));
+        let handshake = self.stack.accept(socket, self.turn.as_ref());
         let stream = match timeout(self.settings.handshake_timeout, handshake).await {
             Ok(Ok(stream)) => stream,
             Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => {

@@ -1,13 +1,16 @@
 //! What the server needs from a TLS library.
 
 mod openssl;
+mod rustls;
 
 use std::io;
 
+use bsign_rustls::Turn;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 pub use self::openssl::OpenSsl;
+pub use self::rustls::Rustls;
 
 /// A configured TLS library, shared by all workers.
 pub trait Stack: Send + Sync + 'static {
@@ -15,10 +18,10 @@ pub trait Stack: Send + Sync + 'static {
     /// peer that closes without `close_notify` is [`io::ErrorKind::UnexpectedEof`].
     type Stream: AsyncRead + AsyncWrite + Unpin;
 
-    /// Runs the server's side of a handshake, and calls `on_submit` if it joins a tree.
+    /// Runs the server's side of a handshake, as part of the worker's `turn` if batching is on.
     fn accept(
         &self,
         socket: TcpStream,
-        on_submit: impl FnOnce(),
+        turn: Option<&Turn>,
     ) -> impl Future<Output = io::Result<Self::Stream>>;
 }

@@ -4,6 +4,7 @@ use std::io;
 
 use bsign_engine::{Engine, Identity};
 use bsign_openssl::{BatchContext, TlsStream};
+use bsign_rustls::Turn;
 use openssl::error::ErrorStack;
 use openssl::ssl::{
     Ssl, SslAcceptor, SslContext, SslMethod, SslMode, SslOptions, SslSessionCacheMode,
@@ -43,11 +44,8 @@ impl OpenSsl {
 impl Stack for OpenSsl {
     type Stream = TlsStream<TcpStream>;
 
-    async fn accept(
-        &self,
-        socket: TcpStream,
-        on_submit: impl FnOnce(),
-    ) -> io::Result<Self::Stream> {
-        TlsStream::accept(Ssl::new(&self.0)?, socket, on_submit).await
+    async fn accept(&self, socket: TcpStream, turn: Option<&Turn>) -> io::Result<Self::Stream> {
+        TlsStream::accept(Ssl::new(&self.0)?, socket, || turn.into_iter().for_each(Turn::submitted))
+            .await
     }
 }

@@ -1,13 +1,15 @@
 //! Handshakes are really batched, in every scheme and on both sides.
 
+use std::sync::Arc;
 use std::thread;
 
 use bsign_engine::{Identity, Scheme};
 use bsign_openssl::BatchConnection;
-use bsign_rustls::Offer;
+use bsign_rustls::{Identities, Offer};
 use openssl::ssl::{Ssl, SslFiletype, SslStream};
-use rustls::HandshakeKind;
-use testkit::{Files, Hold, Scripted, eventually, identity};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{HandshakeKind, RootCertStore, ServerConfig, ServerConnection};
+use testkit::{Ca, Files, Hold, Scripted, eventually, identity};
 
 use crate::peers::*;
 
@@ -45,6 +47,42 @@ fn patched_peers_authenticate_each_other_in_batches_or_plainly() {
             assert_eq!(pair.server.batched(), (expected, expected), "{scheme}");
         }
         assert_eq!(engine.counters().signed, 2);
+    }
+}
+
+#[test]
+fn the_two_stacks_batch_in_both_directions_in_either_role() {
+    let (ca, provider) = (Ca::new(Scheme::ML_DSA_44), Offer::Batch.provider());
+    let mut roots = RootCertStore::empty();
+    roots.add(ca.certificate().as_der().into()).unwrap();
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+        .build()
+        .unwrap();
+    for &scheme in Scheme::ALL {
+        let (engine, both) = (engine(), (Some(scheme), Some(scheme)));
+        let patched =
+            trusting(context(Some(&engine), &[&ca.issue(scheme)]), ca.certificate()).build();
+        let identities =
+            Arc::new(Identities::new(&[ca.issue_in_batch(scheme)], Offer::Batch).unwrap());
+
+        let mut client = (*batch_client(ca.certificate())).clone();
+        client.client_auth_cert_resolver = identities.clone();
+        assert_eq!(
+            Pair::rustls(&client.into(), &patched).completed(&engine).server.batched(),
+            both
+        );
+
+        let server = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions();
+        let server = server
+            .unwrap()
+            .with_client_cert_verifier(verifier.clone())
+            .with_cert_resolver(identities);
+        let ((near, end), connection) =
+            (wire(), ServerConnection::new(server.into()).unwrap().into());
+        let mut client = Patched::client(&patched, near);
+        assert_eq!(finish(&mut client, &mut Rustls { connection, end }, &engine), BOTH_DONE);
+        assert_eq!(client.batched(), both);
     }
 }
 
