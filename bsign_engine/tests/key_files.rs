@@ -40,7 +40,7 @@ fn untidy_text_gives_the_same_result() {
     let files = Files::of(&saved);
     let clean = files.read("key.pem") + &files.read("cert.pem");
     let utf16 = [0xFEFF].into_iter().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes);
-    let variants: [(&str, Vec<u8>); 15] = [
+    let variants: [(&str, Vec<u8>); 16] = [
         ("key and chain in one file", clean.clone().into()),
         ("chain first", (files.read("cert.pem") + &files.read("key.pem")).into()),
         ("CRLF", clean.replace('\n', "\r\n").into()),
@@ -58,6 +58,12 @@ fn untidy_text_gives_the_same_result() {
         ),
         ("an old copy commented out", format!("# {}\n{clean}", clean.replace('\n', "\n# ")).into()),
         ("each with its byte-order mark", clean.replace("-----BEGIN", "\u{feff}-----BEGIN").into()),
+        (
+            "a remark behind the key",
+            clean
+                .replacen("KEY-----\n-----B", "KEY-----\n# Proc-Type: 4,ENCRYPTED\n-----B", 1)
+                .into(),
+        ),
         ("a Latin-1 title", [b"Cl\xe9 priv\xe9e\n", clean.as_bytes()].concat()),
     ];
     for (name, contents) in variants {

@@ -17,9 +17,8 @@ use crate::key::Key;
 /// and browsers and TLS 1.2 peers get the other. A batch-signed certificate goes to a peer that
 /// cannot verify it only if nothing else would do.
 ///
-/// rustls does not tell a resolver the version. So a client that stops at TLS 1.2, but lists
-/// TLS 1.3 cipher suites and post-quantum schemes all the same, is given the post-quantum
-/// certificate and fails. rustls itself does that when only its versions are restricted.
+/// rustls does not tell a resolver the version, so TLS 1.3 is assumed if both sides have its cipher
+/// suites. To restrict either side to TLS 1.2, take those out of its provider as well.
 #[derive(Debug)]
 pub struct Identities(Vec<Candidate>);
 

@@ -44,6 +44,7 @@
 //! To verify clients, give [`Offer::provider`] to rustls's own `WebPkiClientVerifier`.
 
 mod algorithms;
+mod handshake;
 mod identities;
 mod key;
 mod server_verifier;
@@ -52,6 +53,7 @@ mod threads;
 mod turn;
 
 pub use algorithms::Offer;
+pub use handshake::Handshake;
 pub use identities::Identities;
 pub use server_verifier::ServerVerifier;
 pub use threads::HandshakeThreads;

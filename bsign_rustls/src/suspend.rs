@@ -14,7 +14,7 @@ use bsign_engine::{SignError, SigningKey};
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
-use crate::Turn;
+use crate::{Handshake, Turn};
 
 /// Plain post-quantum signatures are made on this stack too. Only touched pages use memory.
 const STACK_LEN: usize = 1 << 20;
@@ -46,16 +46,12 @@ pub(crate) fn sign(key: &SigningKey, message: &[u8]) -> Result<Vec<u8>, String> 
 }
 
 impl Turn {
-    /// Runs a handshake, such as `tokio_rustls::TlsAcceptor::accept` returns, so that it shares a
-    /// tree with this runtime's other handshakes.
+    /// Runs a handshake so that it shares a tree with this runtime's other handshakes.
     ///
     /// The future is not `Send`, so it needs a `LocalSet`. On a runtime with several threads, use
     /// [`HandshakeThreads`](crate::HandshakeThreads).
-    pub async fn handshake<T: 'static>(
-        &self,
-        handshake: impl Future<Output = io::Result<T>> + 'static,
-    ) -> io::Result<T> {
-        let mut handshake: Pinned<_> = Box::pin(handshake);
+    pub async fn handshake<H: Handshake>(&self, handshake: H) -> io::Result<H::Stream> {
+        let mut handshake: Pinned<_> = Box::pin(handshake.run());
         loop {
             let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
             let mut poll = SuspendablePoll::new(handshake, waker.clone())?;
@@ -85,10 +81,13 @@ impl Turn {
 async fn until_woken(waker: Waker) {
     let mut has_waited = false;
     poll_fn(|context| {
-        match !std::mem::replace(&mut has_waited, true) && waker.will_wake(context.waker()) {
-            true => Poll::Pending,
-            false => Poll::Ready(()),
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
         }
+        if !waker.will_wake(context.waker()) {
+            context.waker().wake_by_ref();
+        }
+        Poll::Pending
     })
     .await;
 }

@@ -10,7 +10,7 @@ use bsign_engine::Engine;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::LocalSet;
 
-use crate::Turn;
+use crate::{Handshake, Turn};
 
 type Job = Box<dyn FnOnce(Turn) -> Pin<Box<dyn Future<Output = ()>>> + Send>;
 
@@ -32,12 +32,10 @@ impl HandshakeThreads {
     }
 
     /// Like [`Turn::handshake`], but `Send`. Dropping the future cancels the handshake.
-    ///
-    /// The handshake does not see the caller's task-local values.
-    pub async fn handshake<T: Send + 'static>(
+    pub async fn handshake<H: Handshake<Stream: Send> + Send>(
         &self,
-        handshake: impl Future<Output = io::Result<T>> + Send + 'static,
-    ) -> io::Result<T> {
+        handshake: H,
+    ) -> io::Result<H::Stream> {
         let (mut sender, receiver) = oneshot::channel();
         let job: Job = Box::new(|turn| {
             Box::pin(async move {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bsign_engine::{Certificate, Engine, Identity, Scheme};
 use bsign_rustls::{HandshakeThreads, Identities, Offer, ServerVerifier, Turn};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 use testkit::{Ca, Files, Hold, NAME, PATIENCE, Scripted, assert_mentions, identity, run};
@@ -80,6 +80,15 @@ fn counted(scheme: Scheme) -> (Identity, Scripted) {
     let identity = identity(scheme);
     let signer = Scripted::counting(&identity.key);
     (Identity { key: signer.key.clone(), ..identity }, signer)
+}
+
+#[derive(Debug)]
+struct Panics;
+
+impl ResolvesServerCert for Panics {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<rustls::sign::CertifiedKey>> {
+        panic!("a bug in a resolver")
+    }
 }
 
 async fn until(holds: impl Fn() -> bool) {
@@ -154,7 +163,10 @@ async fn handshake_threads_merge_their_trees_and_hand_back_working_streams() {
     hold.release();
     assert_eq!((exchanges.join_all().await, signer.calls()), (vec![7; 64], 1));
 
-    let panicked = threads.handshake::<()>(async { panic!("a bug in a callback") }).await;
+    let mut buggy = (**server.config()).clone();
+    buggy.cert_resolver = Arc::new(Panics);
+    let (connect, accept) = pair(&client, &Arc::new(buggy).into());
+    let (_, panicked) = tokio::join!(connect, threads.handshake(accept));
     assert_mentions(&panicked.unwrap_err().to_string(), &["panicked"]);
     assert_eq!((0..3).map(exchange).collect::<JoinSet<_>>().join_all().await, [7; 3]);
 }

@@ -102,7 +102,9 @@ impl<S: Stack> Worker<S> {
         let handshake = self.stack.accept(socket, self.turn.as_ref());
         let stream = match timeout(self.settings.handshake_timeout, handshake).await {
             Ok(Ok(stream)) => stream,
-            Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => {
+            Ok(Err(error))
+                if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::OutOfMemory) =>
+            {
                 let (scheme, cause) = (self.settings.scheme, error.to_string());
                 return self.warn(|| tracing::warn!(%peer, %scheme, cause, "handshake failed"));
             }

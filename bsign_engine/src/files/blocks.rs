@@ -54,7 +54,8 @@ fn can_precede_a_block(before: &str) -> bool {
 
 /// Each block is parsed alone, because the library passes over one that was cut short.
 fn block((text, number): (&str, usize)) -> Result<Block, FileProblem> {
-    let is_encrypted = text.contains("Proc-Type: 4,ENCRYPTED");
+    let before_end = text.split_once("-----END ").map_or(text, |(before, _)| before);
+    let is_encrypted = before_end.contains("Proc-Type: 4,ENCRYPTED");
     // The library takes whatever precedes a blank line for headers, so those lines go, and with
     // them the real headers.
     let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());

@@ -68,11 +68,9 @@ impl Stack for Rustls {
     async fn accept(&self, socket: TcpStream, turn: Option<&Turn>) -> io::Result<Self::Stream> {
         let hello = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
         let config = self.0.for_groups(hello.client_hello().named_groups().unwrap_or_default());
-        // `into_stream` is what signs, so it has to run inside the turn.
-        let handshake = async { hello.into_stream(config).await };
         match turn {
-            Some(turn) => turn.handshake(handshake).await,
-            None => handshake.await,
+            Some(turn) => turn.handshake((hello, config)).await,
+            None => hello.into_stream(config).await,
         }
     }
 }
