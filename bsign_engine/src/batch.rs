@@ -47,13 +47,9 @@ impl SignedBatch {
     /// If `index` is not below [`size`](Self::size).
     pub fn signature(&self, index: usize) -> Vec<u8> {
         let mut signature = Vec::with_capacity(self.signature_len());
-        self.write_signature(index, |piece| signature.extend_from_slice(piece));
+        self.0.tree.write_proof(index, |piece| signature.extend_from_slice(piece));
+        signature.extend_from_slice(&self.0.root_signature);
         signature
-    }
-
-    pub(crate) fn write_signature(&self, index: usize, mut write: impl FnMut(&[u8])) {
-        self.0.tree.write_proof(index, &mut write);
-        write(&self.0.root_signature);
     }
 }
 

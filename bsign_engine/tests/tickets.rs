@@ -9,11 +9,7 @@ use bsign_engine::{
 };
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
-use testkit::{Gate, Hold, PATIENCE, Scripted, assert_mentions, eventually, key};
-
-fn engine() -> Engine {
-    Hold::engine(1024, 1024)
-}
+use testkit::{Gate, Hold, PATIENCE, Scripted, assert_mentions, engine, eventually, key};
 
 fn submit_many(engine: &Engine, key: &SigningKey, count: u8) -> Vec<Ticket> {
     (0..count).map(|number| engine.submit(key, &[number]).unwrap()).collect()

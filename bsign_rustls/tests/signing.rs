@@ -9,19 +9,17 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bsign_engine::{Certificate, Engine, Identity, Scheme};
+use bsign_engine::{Certificate, Identity, Scheme};
 use bsign_rustls::{HandshakeThreads, Identities, Offer, ServerVerifier, Turn};
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
-use testkit::{Ca, Files, Hold, NAME, PATIENCE, Scripted, assert_mentions, identity, run};
+use testkit::{
+    Ca, Files, Hold, NAME, PATIENCE, Scripted, assert_mentions, counted, engine, identity, run,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::task::{JoinSet, LocalSet};
 use tokio_rustls::{Accept, Connect, TlsAcceptor, TlsConnector};
-
-fn engine() -> Engine {
-    Hold::engine(1024, 1024)
-}
 
 fn server(identities: &[Identity], client_ca: Option<&Certificate>) -> TlsAcceptor {
     let verifier = client_ca.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
@@ -74,12 +72,6 @@ async fn handshake(turn: Turn, client: TlsConnector, server: TlsAcceptor) -> io:
     let (client, server) = tokio::join!(turn.handshake(connect), turn.handshake(accept));
     let (_server, client) = (server?, client?);
     Ok(client.get_ref().1.peer_certificates().unwrap()[0].to_vec())
-}
-
-fn counted(scheme: Scheme) -> (Identity, Scripted) {
-    let identity = identity(scheme);
-    let signer = Scripted::counting(&identity.key);
-    (Identity { key: signer.key.clone(), ..identity }, signer)
 }
 
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use pki::{Ca, DAY, Files, NAME, identity, key, key_der, self_signed};
 pub use process::{Ran, Running, openssl, run, run_in_fork};
-pub use signers::{Gate, Hold, Scripted};
+pub use signers::{Gate, Hold, Scripted, counted, engine};
 
 /// Long enough that only a hang reaches it, on the slowest machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);

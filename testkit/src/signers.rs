@@ -1,7 +1,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 
-use bsign_engine::{Engine, RootSigner, Scheme, SignerFault, SigningKey, Ticket};
+use bsign_engine::{Engine, Identity, RootSigner, Scheme, SignerFault, SigningKey, Ticket};
 
 use crate::{PATIENCE, eventually};
 
@@ -101,4 +101,16 @@ impl Hold {
         self.gate.open();
         self.ticket.wait().unwrap();
     }
+}
+
+/// An engine that can be held, with limits that no test reaches by accident.
+pub fn engine() -> Engine {
+    Hold::engine(1024, 1024)
+}
+
+/// An identity whose signatures are counted.
+pub fn counted(scheme: Scheme) -> (Identity, Scripted) {
+    let identity = crate::identity(scheme);
+    let signer = Scripted::counting(&identity.key);
+    (Identity { key: signer.key.clone(), ..identity }, signer)
 }

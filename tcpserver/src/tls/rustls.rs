@@ -16,11 +16,10 @@ use tokio_rustls::LazyConfigAcceptor;
 use super::Stack;
 
 /// Serves TLS 1.3 and 1.2 on rustls, with X25519MLKEM768 for clients that offer it.
-pub struct Rustls(Configs);
-
+///
 /// rustls picks P-384 over X25519 and P-256 whatever order either side gives. That costs most
 /// classical clients a second hello and triples the handshake, so only those who prefer it get it.
-struct Configs {
+pub struct Rustls {
     usual: Arc<ServerConfig>,
     with_p384: Arc<ServerConfig>,
 }
@@ -45,15 +44,13 @@ impl Rustls {
             }
             Ok::<_, rustls::Error>(Arc::new(config))
         };
-        Ok(Self(Configs {
+        Ok(Self {
             usual: config(vec![X25519MLKEM768, X25519, SECP256R1])?,
             with_p384: config(vec![X25519MLKEM768, SECP384R1])?,
-        }))
+        })
     }
-}
 
-impl Configs {
-    fn for_groups(&self, offered: &[NamedGroup]) -> Arc<ServerConfig> {
+    fn config_for(&self, offered: &[NamedGroup]) -> Arc<ServerConfig> {
         use NamedGroup::{X25519, secp256r1, secp384r1};
         match offered.iter().find(|group| matches!(group, X25519 | secp256r1 | secp384r1)) {
             Some(secp384r1) => self.with_p384.clone(),
@@ -67,7 +64,7 @@ impl Stack for Rustls {
 
     async fn accept(&self, socket: TcpStream, turn: Option<&Turn>) -> io::Result<Self::Stream> {
         let hello = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
-        let config = self.0.for_groups(hello.client_hello().named_groups().unwrap_or_default());
+        let config = self.config_for(hello.client_hello().named_groups().unwrap_or_default());
         match turn {
             Some(turn) => turn.handshake((hello, config)).await,
             None => hello.into_stream(config).await,

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::thread;
 
-use bsign_engine::{Identity, Scheme};
+use bsign_engine::Scheme;
 use bsign_openssl::BatchConnection;
 use bsign_rustls::{Identities, Offer};
 use openssl::ssl::{Ssl, SslFiletype, SslStream};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{HandshakeKind, RootCertStore, ServerConfig, ServerConnection};
-use testkit::{Ca, Files, Hold, Scripted, eventually, identity};
+use testkit::{Ca, Files, Hold, counted, eventually, identity};
 
 use crate::peers::*;
 
@@ -97,12 +97,6 @@ fn keys_that_openssl_loads_by_itself_are_batched() {
             Pair::rustls(&batch_client(&identity.chain[0]), &server.build()).completed(&engine);
         assert_eq!(pair.server.batched().0, Some(scheme));
     }
-}
-
-pub fn counted(scheme: Scheme) -> (Identity, Scripted) {
-    let identity = identity(scheme);
-    let signer = Scripted::counting(&identity.key);
-    (Identity { key: signer.key.clone(), ..identity }, signer)
 }
 
 #[test]

@@ -6,9 +6,8 @@ use std::thread;
 use bsign_engine::{Identity, Scheme};
 use foreign_types::ForeignTypeRef;
 use openssl::x509::X509;
-use testkit::{Gate, Hold, Scripted, eventually, identity};
+use testkit::{Gate, Hold, Scripted, counted, eventually, identity};
 
-use crate::batching::counted;
 use crate::peers::*;
 
 #[test]

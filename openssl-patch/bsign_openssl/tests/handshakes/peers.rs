@@ -12,7 +12,8 @@ use bsign_rustls::{Offer, ServerVerifier};
 use openssl::ssl::{ErrorCode, Ssl, SslContext, SslContextBuilder, SslMethod, SslVerifyMode};
 use openssl::x509::X509;
 use rustls::{ClientConfig, ClientConnection, Connection, SupportedProtocolVersion};
-use testkit::{Hold, NAME, eventually};
+pub use testkit::engine;
+use testkit::{NAME, eventually};
 
 /// One end of a wire. Reads return at most `chunk` bytes.
 #[derive(Clone)]
@@ -176,10 +177,6 @@ pub fn finish(client: &mut dyn Peer, server: &mut dyn Peer, engine: &Engine) -> 
 }
 
 pub const BOTH_DONE: [State; 2] = [State::Done, State::Done];
-
-pub fn engine() -> Engine {
-    Hold::engine(1024, 1024)
-}
 
 /// A context without a `BATCHTLS_CTX`.
 pub fn stock() -> SslContextBuilder {
