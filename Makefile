@@ -3,10 +3,10 @@
 CARGO ?= cargo
 NEED := scripts/need-packages.sh
 BUILD_PACKAGES := build-essential cmake libclang-dev patch perl
-TEST_PACKAGES := $(BUILD_PACKAGES) curl openssl util-linux
+TEST_PACKAGES := $(BUILD_PACKAGES) curl openssl python3 util-linux
 FUZZ_SECONDS ?= 60
 
-.PHONY: demo build test test-all lint conformance bench asan fuzz header
+.PHONY: demo build test test-all lint conformance bench asan fuzz header servers
 
 demo: build
 	@target/release/testbed demo
@@ -15,11 +15,16 @@ build:
 	@$(NEED) $(BUILD_PACKAGES)
 	$(CARGO) build --locked --release --workspace --bins
 
-test:
+test: servers
 	@$(NEED) $(TEST_PACKAGES)
 	$(CARGO) test --locked --workspace
 
 test-all: test asan fuzz
+	@command -v go >/dev/null || $(NEED) golang-go
+	$(CARGO) test --locked --workspace --test server -- --ignored
+
+servers:
+	@scripts/unpack-servers.sh
 
 lint:
 	@$(NEED) $(BUILD_PACKAGES) clang-tidy git shellcheck
@@ -35,7 +40,7 @@ conformance:
 	@$(NEED) $(BUILD_PACKAGES)
 	BSIGN_DATA='$(abspath $(DATA))' $(CARGO) test --locked --workspace --test conformance
 
-bench: build
+bench: build servers
 	target/release/testbed bench $(SUITE)
 
 asan:

@@ -54,6 +54,11 @@ impl Certificate {
         self.subject_name().to_string()
     }
 
+    /// The subject's common name, if it has one.
+    pub fn common_name(&self) -> Option<String> {
+        self.subject_name().common_name().ok()?.map(String::from)
+    }
+
     /// The issuer, as RFC 4514 writes it.
     pub fn issuer(&self) -> String {
         self.parsed.tbs_certificate().issuer().to_string()

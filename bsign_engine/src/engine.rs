@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::per_process::PerProcess;
-use crate::pool::{Pool, PoolOwner};
-use crate::{Config, ConfigError, Counters, SignError, SigningKey, Ticket};
+use crate::pool::{Observer, Pool, PoolOwner};
+use crate::{Config, ConfigError, Counters, SignError, SigningKey, Ticket, TreeReport};
 
 /// Gathers messages into trees, one key to a tree, and gets their roots signed.
 ///
@@ -20,15 +20,26 @@ pub struct Engine(Arc<Inner>);
 
 struct Inner {
     config: Config,
+    observer: Observer,
     pool: PerProcess<PoolOwner>,
 }
 
 impl Engine {
     /// An engine with these limits.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
+        Self::with_observer(config, |_| {})
+    }
+
+    /// Like [`new`](Self::new), and tells `observer` of each tree. That runs on the thread that
+    /// signed, before the signatures are handed out, so it must be quick and must not panic.
+    pub fn with_observer(
+        config: Config,
+        observer: impl Fn(&TreeReport) + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError> {
         config.check()?;
-        let pool = PerProcess::new(PoolOwner::new(&config));
-        Ok(Self(Arc::new(Inner { config, pool })))
+        let observer: Observer = Arc::new(observer);
+        let pool = PerProcess::new(PoolOwner::new(&config, &observer));
+        Ok(Self(Arc::new(Inner { config, observer, pool })))
     }
 
     /// Queues a copy of `message` for `key`. It never blocks, and fails at once if the queue is full.
@@ -60,7 +71,7 @@ impl Engine {
     }
 
     fn pool(&self) -> &Arc<Pool> {
-        &self.0.pool.get(|| PoolOwner::new(&self.0.config)).0
+        &self.0.pool.get(|| PoolOwner::new(&self.0.config, &self.0.observer)).0
     }
 }
 

@@ -52,6 +52,7 @@ mod key_type;
 mod per_process;
 mod pool;
 mod public_key;
+mod revocation_list;
 mod root_cache;
 mod scheme;
 mod signature;
@@ -71,11 +72,13 @@ pub use error::{KeyError, Malformed, Rejected, SignError};
 pub use file_signature::{FileMessage, MAX_BSIG_LEN};
 pub use files::{
     FileError, FileProblem, Identity, MAX_FILE_LEN, printable, read_certificates, read_key,
+    read_revocation_lists,
 };
 pub use key::{RootSigner, SignerFault, SigningKey};
 pub use key_type::{KeyType, PrivateKeyDer};
-pub use pool::Counters;
+pub use pool::{Counters, TreeReport};
 pub use public_key::PublicKey;
+pub use revocation_list::RevocationList;
 pub use scheme::{Scheme, UnknownScheme};
 pub use signature::Signature;
 pub use template::{CertificateError, Template, UnsignedCertificate};

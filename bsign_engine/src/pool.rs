@@ -7,7 +7,7 @@ use std::{process, thread};
 use crate::batcher::{Batcher, Pushed, Sealed};
 use crate::config::pin_this_thread;
 use crate::ticket::Request;
-use crate::{BatchSignature, Config, SignError, SigningKey, lock};
+use crate::{BatchSignature, Config, Scheme, SignError, SigningKey, lock};
 
 /// What an [`Engine`](crate::Engine) has done in this process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,8 +31,25 @@ pub struct Counters {
     pub signing_time: Duration,
 }
 
+/// One signed tree, for [`Engine::with_observer`](crate::Engine::with_observer).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TreeReport {
+    /// The scheme of its key.
+    pub scheme: Scheme,
+    /// How many messages it holds.
+    pub size: u64,
+    /// How long the first of them waited until the tree was sealed.
+    pub queue_time: Duration,
+    /// How long building it and signing its root took.
+    pub signing_time: Duration,
+}
+
+pub(crate) type Observer = Arc<dyn Fn(&TreeReport) + Send + Sync>;
+
 pub(crate) struct Pool {
     config: Config,
+    observer: Observer,
     pid: u32,
     state: Mutex<State>,
     work: Condvar,
@@ -50,7 +67,7 @@ struct State {
 pub(crate) struct PoolOwner(pub(crate) Arc<Pool>);
 
 impl PoolOwner {
-    pub(crate) fn new(config: &Config) -> Self {
+    pub(crate) fn new(config: &Config, observer: &Observer) -> Self {
         let state = Mutex::new(State {
             batcher: Batcher::new(config.clone()),
             counters: Counters::default(),
@@ -60,6 +77,7 @@ impl PoolOwner {
         });
         Self(Arc::new(Pool {
             config: config.clone(),
+            observer: observer.clone(),
             pid: process::id(),
             state,
             work: Condvar::new(),
@@ -92,7 +110,7 @@ impl Pool {
         key: &SigningKey,
         request: Request,
     ) -> Result<(), SignError> {
-        let (now, gather_limit) = (Instant::now(), self.config.gather_limit(key.signing_time()));
+        let (now, gather_limit) = (request.submitted, self.config.gather_limit(key.signing_time()));
         let mut state = lock(&self.state);
         self.start_threads(&mut state)?;
         match state.batcher.push(key.id(), key, request, now, gather_limit) {
@@ -172,13 +190,18 @@ impl Pool {
         let size = requests.len() as u64;
         let started = Instant::now();
         let outcome = (size > 0).then(|| key.sign_batch(&requests));
+        let signing_time = started.elapsed();
+        if let Some(Ok(_)) = outcome {
+            let queue_time = started - requests[0].submitted;
+            (self.observer)(&TreeReport { scheme: key.scheme(), size, queue_time, signing_time });
+        }
 
         // Counted first, so that whoever holds a signature finds it in the counters.
         let mut state = lock(&self.state);
         state.batcher.finish(id);
         let counters = &mut state.counters;
         counters.abandoned += sealed as u64 - size;
-        counters.signing_time += started.elapsed();
+        counters.signing_time += signing_time;
         if let Some(Ok(_)) = outcome {
             counters.trees += 1;
             counters.signed += size;

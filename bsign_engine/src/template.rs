@@ -38,8 +38,11 @@ pub enum CertificateError {
     /// It is not, or cannot be written as, X.509.
     #[error("{0}")]
     Encoding(#[from] der::Error),
-    /// A name is neither a DNS name nor an IP address.
-    #[error("{0:?} is not a DNS name or an IP address, such as example.org, xn--caf-dma.fr or ::1")]
+    /// A name is not a DNS name, an IP address or a SPIFFE ID.
+    #[error(
+        "{0:?} is not a DNS name, an IP address or a SPIFFE ID, \
+         such as example.org, xn--caf-dma.fr, ::1 or spiffe://example.org/api"
+    )]
     Name(String),
     /// The lifetime ends after the year 9999.
     #[error("the lifetime is too long: it must end before the year 10000")]
@@ -100,7 +103,7 @@ struct Signed<'a> {
 }
 
 impl Template {
-    /// For a TLS server or client with these DNS names and IP addresses, valid from now.
+    /// For a TLS server or client with these DNS names, IP addresses and SPIFFE IDs, valid from now.
     pub fn end_entity(
         names: &[impl AsRef<str>],
         lifetime: Duration,
@@ -237,6 +240,9 @@ fn key_id(key: PublicKey<'_>) -> der::Result<OctetString> {
 fn general_name(name: &str) -> Result<GeneralName, CertificateError> {
     if let Ok(address) = name.parse::<IpAddr>() {
         return Ok(address.into());
+    }
+    if name.starts_with("spiffe://") && name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Ok(GeneralName::UniformResourceIdentifier(Ia5String::new(name)?));
     }
     let host = name.strip_prefix("*.").unwrap_or(name);
     match rustls_pki_types::DnsName::try_from(host) {

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
+use std::time::Instant;
 
 use crate::pool::Pool;
 use crate::{BatchSignature, SignError, lock};
@@ -50,13 +51,17 @@ enum Awaiting {
 }
 
 /// Owns its message, so it may outlive the connection that it came from.
-pub(crate) struct Request(Arc<Slot>);
+pub(crate) struct Request {
+    slot: Arc<Slot>,
+    pub(crate) submitted: Instant,
+}
 
 impl Ticket {
     pub(crate) fn issue(pool: Arc<Pool>, message: &[u8]) -> (Self, Request) {
         let (outcome, listener) = Default::default();
         let slot = Arc::new(Slot { message: message.into(), outcome, listener });
-        (Self { slot: slot.clone(), pool, awaiting: Awaiting::FirstPoll }, Request(slot))
+        let request = Request { slot: slot.clone(), submitted: Instant::now() };
+        (Self { slot, pool, awaiting: Awaiting::FirstPoll }, request)
     }
 
     /// The answer, or `None` while the root is unsigned. It may be asked for again.
@@ -149,14 +154,14 @@ impl fmt::Debug for Ticket {
 
 impl Request {
     pub(crate) fn is_wanted(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+        Arc::strong_count(&self.slot) > 1
     }
 
     pub(crate) fn complete(self, outcome: Outcome) {
-        self.0.outcome.get_or_init(|| outcome);
+        self.slot.outcome.get_or_init(|| outcome);
         // A listener that panics must not cost the rest of the tree its signatures.
         let _ = catch_unwind(AssertUnwindSafe(|| {
-            let mut listener = lock(&self.0.listener);
+            let mut listener = lock(&self.slot.listener);
             match listener.take() {
                 // Under the lock, which is what makes dropping the ticket wait.
                 Some(Listener::Callback(callback)) => callback(),
@@ -172,6 +177,6 @@ impl Request {
 
 impl AsRef<[u8]> for Request {
     fn as_ref(&self) -> &[u8] {
-        &self.0.message
+        &self.slot.message
     }
 }

@@ -51,14 +51,27 @@ impl Identities {
         identities.iter().map(candidate).collect::<Result<_, Error>>().map(Self)
     }
 
-    fn choose(&self, offered: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        let usable = self.0.iter().filter(|each| each.key.choose_scheme(offered).is_some());
-        let drawbacks = |each: &&Candidate| {
+    /// For a server that reads the hello itself: the index of the best identity for a peer that
+    /// accepts `offered`, and how it would sign.
+    pub fn best_for(&self, offered: &[SignatureScheme]) -> Option<(usize, Offer)> {
+        let usable =
+            self.0.iter().enumerate().filter(|(_, each)| each.key.choose_scheme(offered).is_some());
+        let drawbacks = |(_, each): &(usize, &Candidate)| {
             let can_verify =
                 each.needs.iter().all(|scheme| offered.contains(&scheme.batch_code().into()));
             (!can_verify, !each.key.batches_for(offered), !each.is_post_quantum)
         };
-        usable.min_by_key(drawbacks).map(|each| each.certified.clone())
+        let (index, best) = usable.min_by_key(drawbacks)?;
+        Some((index, if best.key.batches_for(offered) { Offer::Batch } else { Offer::Plain }))
+    }
+
+    /// Each identity as rustls takes it, in the order given.
+    pub fn certified_keys(&self) -> impl Iterator<Item = &Arc<CertifiedKey>> {
+        self.0.iter().map(|each| &each.certified)
+    }
+
+    fn choose(&self, offered: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.best_for(offered).map(|(index, _)| self.0[index].certified.clone())
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustls::HandshakeKind;
 use rustls::client::Resumption;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
@@ -21,7 +22,8 @@ use crate::observer::{Observer, Seen};
 /// A server need not close when we do, so waiting for that is brief and running out is no failure.
 const CLOSE_WAIT: Duration = Duration::from_secs(1);
 
-/// Where to connect, and how.
+/// Where to connect, and how. Clones share their sessions.
+#[derive(Clone)]
 pub struct Client {
     address: SocketAddr,
     name: ServerName<'static>,
@@ -33,6 +35,7 @@ pub struct Client {
 pub(crate) struct Handshake {
     pub(crate) latency: Duration,
     pub(crate) seen: Seen,
+    pub(crate) is_resumed: bool,
 }
 
 impl Client {
@@ -62,16 +65,28 @@ impl Client {
         })
     }
 
+    /// Resumes a session whenever it has a ticket.
+    pub fn resuming(self) -> Self {
+        self.with(|config| config.resumption = Resumption::default())
+    }
+
+    fn with(self, change: impl FnOnce(&mut rustls::ClientConfig)) -> Self {
+        let mut config = (**self.connector.config()).clone();
+        change(&mut config);
+        Self { connector: Arc::new(config).into(), ..self }
+    }
+
     /// The latency runs from `start` until the server is verified and our `Finished` is sent.
     pub(crate) async fn connect_once(&self, start: Instant) -> Result<Handshake, String> {
         let (stream, seen) = Seen::during(timeout(self.timeout, self.handshake())).await;
         let latency = start.elapsed();
         let stream = stream.map_err(|_| "the handshake timed out")?;
         let stream = stream.map_err(|error| describe(&error, seen))?;
+        let is_resumed = stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed);
         match timeout(CLOSE_WAIT, close(stream)).await {
             // In TLS 1.3 a server's refusal, as for a missing client certificate, comes only now.
             Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => Err(error.to_string()),
-            _ => Ok(Handshake { latency, seen }),
+            _ => Ok(Handshake { latency, seen, is_resumed }),
         }
     }
 

@@ -45,6 +45,9 @@ struct Args {
     /// Offer no batch scheme
     #[arg(long)]
     no_batch: bool,
+    /// Resume a session whenever there is a ticket
+    #[arg(long)]
+    resume: bool,
     /// Fail a handshake that takes longer than this
     #[arg(long, default_value = "10s", value_parser = parse_duration)]
     timeout: Duration,
@@ -88,7 +91,7 @@ impl Args {
         let verifier = if self.name.is_some() { verifier } else { verifier.without_pinned_names() };
         let mut client = Client::new(address, name, verifier)?;
         client.timeout = self.timeout;
-        Ok(client)
+        Ok(if self.resume { client.resuming() } else { client })
     }
 
     /// Returns whether every handshake completed.

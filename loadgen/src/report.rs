@@ -26,6 +26,8 @@ pub struct Report {
     pub batched: u64,
     /// The distinct trees among those.
     pub trees: u64,
+    /// Completed handshakes that resumed a session, and so had no signature.
+    pub resumed: u64,
     /// `batched` ÷ `trees`. It counts only this client's share of each tree.
     pub mean_tree_size: Option<f64>,
     /// From the first attempt to the end of the last.
@@ -52,6 +54,7 @@ pub(crate) struct Tally {
     latency_ns: Histogram<u64>,
     batched: u64,
     trees: u64,
+    resumed: u64,
     recent_trees: [HashSet<[u8; 16]>; 2],
     failures: BTreeMap<String, u64>,
 }
@@ -61,12 +64,13 @@ impl Tally {
         let a_day_in_ns = 86_400_000_000_000;
         let latency_ns = Histogram::new_with_max(a_day_in_ns, 3).expect("these bounds are valid");
         let (recent_trees, failures) = Default::default();
-        Self { latency_ns, batched: 0, trees: 0, recent_trees, failures }
+        Self { latency_ns, batched: 0, trees: 0, resumed: 0, recent_trees, failures }
     }
 
     pub(crate) fn record(&mut self, outcome: Result<Handshake, String>) {
         match outcome {
-            Ok(Handshake { latency, seen }) => {
+            Ok(Handshake { latency, seen, is_resumed }) => {
+                self.resumed += u64::from(is_resumed);
                 self.latency_ns.saturating_record(latency.as_nanos() as u64);
                 seen.tree.into_iter().for_each(|tree| self.record_tree(tree));
             }
@@ -96,6 +100,7 @@ impl Tally {
             failed: self.failures.values().sum(),
             batched: self.batched,
             trees: self.trees,
+            resumed: self.resumed,
             mean_tree_size: (self.trees > 0).then(|| self.batched as f64 / self.trees as f64),
             seconds,
             handshakes_per_second: completed as f64 / seconds,
@@ -118,6 +123,9 @@ impl fmt::Display for Report {
                 writeln!(f, "batched    {batched} (trees: {trees}, mean size {mean:.1})")?
             }
             None => writeln!(f, "batched    0")?,
+        }
+        if self.resumed > 0 {
+            writeln!(f, "resumed    {}", self.resumed)?;
         }
         if *completed > 0 {
             writeln!(

@@ -1,16 +1,13 @@
 //! The `loadgen` command, against stock OpenSSL and against our server.
 
 use std::net::TcpListener;
-use std::num::NonZeroUsize;
 use std::process::Command;
 
-use bsign_engine::{Config, Engine, Identity, Scheme};
+use bsign_engine::{Config, Identity, Scheme};
 use serde_json::Value;
-use tcpserver::tls::OpenSsl;
-use tcpserver::{Server, Settings};
-use testkit::{
-    Ca, Files, PATIENCE, Ran, Running, Scripted, assert_mentions, identity, openssl, run,
-};
+use tcpserver::config::{self, KeyPair, Route};
+use tcpserver::{Loaded, Options, Server, Tls};
+use testkit::{Ca, Files, Ran, Running, Scripted, assert_mentions, identity, openssl, run};
 
 fn loadgen(files: &Files, args: &str) -> Ran {
     run(Command::new(env!("CARGO_BIN_EXE_loadgen"))
@@ -22,18 +19,14 @@ fn json(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
 }
 
-fn serve(identity: &Identity, engine: Option<Engine>) -> Server {
-    let stack = OpenSsl::new(identity, engine.as_ref(), true).unwrap();
-    let settings = Settings {
-        listen: ([127, 0, 0, 1], 0).into(),
-        backends: Vec::new(),
-        workers: NonZeroUsize::MIN,
-        engine,
-        scheme: identity.key.scheme(),
-        handshake_timeout: PATIENCE,
-        drain_timeout: PATIENCE,
-    };
-    Server::start(stack, &settings).unwrap()
+fn serve(identity: &Identity, batching: Option<Config>) -> Server {
+    let (files, key) = (Files::of(identity), identity.key.clone());
+    let make_key = Box::new(move |_: &[u8]| Ok(key.clone()));
+    let certificates = vec![KeyPair { cert: files.path("cert.pem"), key: files.path("key.pem") }];
+    let route = Route { certificates, ..Route::default() };
+    let config = config::Config::single("127.0.0.1:0".parse().unwrap(), route, Vec::new());
+    let options = Options { tls: Tls::Openssl, batching, make_key, ..Options::default() };
+    Loaded::new(options, config).unwrap().serve().unwrap()
 }
 
 fn stock_server(files: &Files, args: &str) -> (Running, String) {
@@ -44,9 +37,9 @@ fn stock_server(files: &Files, args: &str) -> (Running, String) {
 }
 
 #[test]
-fn counts_batched_handshakes_and_never_resumes() {
-    let (ca, engine) = (Ca::new(Scheme::ML_DSA_65), Engine::new(Config::default()).unwrap());
-    let server = serve(&ca.issue_in_batch(Scheme::FALCON_512), Some(engine.clone()));
+fn counts_batched_handshakes_and_resumes_only_if_asked() {
+    let ca = Ca::new(Scheme::ML_DSA_65);
+    let server = serve(&ca.issue_in_batch(Scheme::FALCON_512), Some(Config::default()));
     let args = format!(
         "{} --ca cert.pem --name localhost --concurrency 16 --duration 300ms --json",
         server.address()
@@ -54,7 +47,7 @@ fn counts_batched_handshakes_and_never_resumes() {
     let report = json(&loadgen(&Files::of(&ca.identity), &args).ok());
 
     // A resumed handshake would be missing from the server's count of signatures.
-    let counters = engine.counters();
+    let counters = server.engine().unwrap().counters();
     assert_eq!(
         [&report["completed"], &report["batched"], &report["trees"]],
         [counters.signed, counters.signed, counters.trees].each_ref()
@@ -64,12 +57,17 @@ fn counts_batched_handshakes_and_never_resumes() {
     let [p50, p90, p99] =
         ["p50", "p90", "p99"].map(|name| report["latency_ms"][name].as_f64().unwrap());
     assert!(0.0 < p50 && p50 <= p90 && p90 <= p99);
+
+    let resuming = json(&loadgen(&Files::of(&ca.identity), &format!("{args} --resume")).ok());
+    let [completed, batched, resumed] =
+        ["completed", "batched", "resumed"].map(|name| resuming[name].as_u64().unwrap());
+    assert!(report["resumed"] == 0 && resumed > 0 && batched + resumed == completed);
 }
 
 #[test]
 fn a_fixed_rate_starts_exactly_its_share_and_no_batch_offers_none() {
     let identity = identity(Scheme::ML_DSA_44);
-    let server = serve(&identity, Some(Engine::new(Config::default()).unwrap()));
+    let server = serve(&identity, Some(Config::default()));
     let args =
         format!("{} --ca cert.pem --rate 200 --duration 500ms --no-batch --json", server.address());
     let report = json(&loadgen(&Files::of(&identity), &args).ok());

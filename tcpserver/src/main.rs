@@ -2,79 +2,56 @@
 
 mod args;
 
+use std::io;
 use std::process::ExitCode;
-use std::time::SystemTime;
-use std::{io, thread};
 
-use anyhow::{Context, anyhow};
-use bsign_engine::{Counters, Engine, Identity, SigningKey, printable};
-use bsign_rustls::Offer;
+use anyhow::Context;
+use bsign_engine::{Counters, Engine};
 use clap::Parser;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
-use tcpserver::tls::{OpenSsl, Rustls, Stack};
-use tcpserver::{Server, Settings};
+use tcpserver::Loaded;
 
-use crate::args::{Args, Tls};
+use crate::args::{Args, LogFormat};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
-    match run(&args) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err((error, status)) => {
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+    let log = log.with_max_level(args.log_level).log_internal_errors(false);
+    match args.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    let (outcome, status) = match load(&args) {
+        Err(error) => (Err(error), 2),
+        Ok(_) if args.check => {
+            tracing::info!("the configuration is good");
+            (Ok(()), 0)
+        }
+        Ok(loaded) => (serve(loaded, &args), 1),
+    };
+    outcome.map_or_else(
+        |error| {
             eprintln!("tcpserver: error: {error:#}");
             status.into()
-        }
-    }
+        },
+        |()| ExitCode::SUCCESS,
+    )
 }
 
-/// The error comes with its exit status.
-fn run(args: &Args) -> Result<(), (anyhow::Error, u8)> {
-    let (identity, settings) = configure(args).map_err(|error| (error, 2))?;
-    let (engine, resumes) = (settings.engine.as_ref(), !args.no_resumption);
-    let offer = if engine.is_some() { Offer::Batch } else { Offer::Plain };
-    let refused =
-        |cause: String| (anyhow!("{}: cannot serve it: {cause}", printable(&args.cert)), 2);
-    match args.tls {
-        Tls::Rustls => serve(
-            Rustls::new(&identity, offer, resumes).map_err(|error| refused(error.to_string()))?,
-            &settings,
-        ),
-        Tls::Openssl => serve(
-            OpenSsl::new(&identity, engine, resumes).map_err(|error| refused(error.to_string()))?,
-            &settings,
-        ),
-    }
-    .map_err(|error| (error, 1))
-}
-
-fn configure(args: &Args) -> anyhow::Result<(Identity, Settings)> {
-    let make_key =
-        if args.fpemu { SigningKey::from_der_with_emulated_floats } else { SigningKey::from_der };
-    let identity = Identity::load_with(&args.cert, &args.key, make_key)?;
-    if !identity.chain[0].validity().contains(&SystemTime::now()) {
-        tracing::warn!(file = ?args.cert, "the certificate has expired, or is not valid yet");
-    }
-    let engine = Some(Engine::new(args.engine_config())?).filter(|_| !args.no_batch);
-    if let Some(engine) = &engine {
-        keep_off(&engine.config().cores)?;
-    }
-    let settings = Settings {
-        listen: args.listen,
-        backends: args.backend.clone(),
-        workers: args.workers.map_or_else(thread::available_parallelism, Ok)?,
-        engine,
-        scheme: identity.key.scheme(),
-        handshake_timeout: args.handshake_timeout,
-        drain_timeout: args.drain_timeout,
-    };
-    Ok((identity, settings))
+fn load(args: &Args) -> anyhow::Result<Loaded> {
+    // One that comes early waits, instead of ending the process.
+    SigSet::from(Signal::SIGHUP).thread_block()?;
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let loaded = Loaded::new(args.options()?, args.config()?)?;
+    keep_off(&args.signing_cores)?;
+    Ok(loaded)
 }
 
 /// Threads that start later inherit this, so the reserved cores are left to the signers.
@@ -87,26 +64,21 @@ fn keep_off(reserved: &[usize]) -> anyhow::Result<()> {
         .context("--signing-cores leaves no core for the workers")
 }
 
-fn serve(stack: impl Stack, settings: &Settings) -> anyhow::Result<()> {
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+fn serve(loaded: Loaded, args: &Args) -> anyhow::Result<()> {
     // Blocked before any thread starts, so that only the wait below receives them.
-    let stop_signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-    stop_signals.thread_block()?;
-
-    let server = Server::start(stack, settings)
-        .with_context(|| format!("cannot serve on {}", settings.listen))?;
-    let Settings { scheme, workers, engine, .. } = settings;
-    tracing::info!(address = %server.address(), %scheme, workers, batch = engine.is_some(), "listening");
-
-    if scheme.is_post_quantum() {
-        tracing::info!("clients that do not know {scheme}, such as browsers, cannot connect");
-    }
-
-    let signal = stop_signals.wait()?;
+    let signals = SigSet::from_iter([Signal::SIGHUP, Signal::SIGTERM, Signal::SIGINT]);
+    signals.thread_block()?;
+    let server = loaded.serve()?;
+    let signal = loop {
+        match signals.wait()? {
+            Signal::SIGHUP => server.reload(args.config()),
+            stop => break stop,
+        }
+    };
     // Another Ctrl-C ends the process at once. Supervisors repeat SIGTERM without meaning that.
     SigSet::from(Signal::SIGINT).thread_unblock()?;
     tracing::info!(%signal, "draining");
+    let engine = server.engine().cloned();
     server.drain()?;
     let Counters { signed, trees, failed, refused, abandoned, .. } =
         engine.as_ref().map(Engine::counters).unwrap_or_default();

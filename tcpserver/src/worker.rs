@@ -1,153 +1,148 @@
-//! One worker: accepts connections, and takes each through its handshake to its end.
+//! One worker: a thread that accepts connections and serves them.
 
-use std::cell::Cell;
-use std::io::{self, ErrorKind};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bsign_rustls::Turn;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
-use tokio::task::{JoinSet, LocalSet};
-use tokio::time::{sleep, timeout};
+use tokio::runtime::{self, Handle};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{AbortHandle, LocalSet, spawn_local};
+use tokio::time::{Instant, sleep};
 
-use crate::tls::Stack;
-use crate::{Settings, connection};
+use crate::admission::Admission;
+use crate::connection::Connection;
+use crate::metrics::Refusal;
+use crate::server::Shared;
+use crate::table::Table;
+use crate::{listener, warnings};
 
-/// Out of descriptors, `accept` fails at once every time, and retrying at once would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const DRAIN_POLL: Duration = Duration::from_millis(10);
 
-/// Peers cause the warnings, so they must not be able to fill the log.
-const WARNING_GAP: Duration = Duration::from_millis(200);
-
-struct Worker<S> {
-    stack: Arc<S>,
-    settings: Settings,
-    turn: Option<Turn>,
-    next_backend: Cell<usize>,
-    last_warning: Cell<Option<Instant>>,
-    unlogged_warnings: Cell<u64>,
+/// A configuration to switch to.
+pub(crate) struct Update {
+    pub(crate) table: Arc<Table>,
+    /// Where each of the table's listeners is bound, and its socket if it is new.
+    pub(crate) sockets: Vec<(SocketAddr, Option<TcpListener>)>,
+    /// Dropped once it applies.
+    pub(crate) _applied: oneshot::Sender<()>,
 }
 
-/// Starts a thread that serves until `stop` changes or closes, and then drains. All that can fail
-/// happens before it starts, so that no worker is ever missing in silence.
-pub(crate) fn spawn<S: Stack>(
-    listener: std::net::TcpListener,
-    stack: Arc<S>,
-    settings: Settings,
-    stop: watch::Receiver<()>,
-) -> io::Result<JoinHandle<()>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let listener = {
-        let _inside = runtime.enter();
-        TcpListener::from_std(listener)?
-    };
-    thread::Builder::new().name("worker".into()).spawn(move || {
-        let turn = settings.engine.clone().map(Turn::new);
-        let (next_backend, last_warning, unlogged_warnings) = Default::default();
-        let worker = Rc::new(Worker {
-            stack,
-            settings,
-            turn,
-            next_backend,
-            last_warning,
-            unlogged_warnings,
-        });
+pub(crate) struct WorkerHandle {
+    /// The worker drains once this is dropped.
+    pub(crate) updates: mpsc::UnboundedSender<Update>,
+    pub(crate) runtime: Handle,
+    pub(crate) thread: JoinHandle<()>,
+}
+
+pub(crate) struct Worker {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) turn: Option<Turn>,
+    pub(crate) admission: Rc<Admission>,
+    open: Cell<usize>,
+}
+
+/// The `Rc` keeps each connection off the count that all workers share.
+pub(crate) type LocalTable = Rc<Arc<Table>>;
+
+/// What a socket's connections get: a table, and the index of a listener in it.
+type Target = Rc<RefCell<(LocalTable, usize)>>;
+
+/// All that can fail happens before the thread starts, so that no worker is missing in silence.
+pub(crate) fn spawn(shared: Arc<Shared>) -> io::Result<WorkerHandle> {
+    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    let (handle, (updates, received)) = (runtime.handle().clone(), mpsc::unbounded_channel());
+    let thread = thread::Builder::new().name("worker".into()).spawn(move || {
         LocalSet::new().block_on(&runtime, async {
-            let mut connections = worker.accept_until(listener, stop).await;
-            let drained = async { while connections.join_next().await.is_some() {} };
-            if timeout(worker.settings.drain_timeout, drained).await.is_err() {
-                tracing::warn!(
-                    connections = connections.len(),
-                    "closing what did not drain in time"
-                );
-            }
+            let (turn, admission) =
+                (shared.engine.clone().map(Turn::new), Admission::start().into());
+            let worker = Rc::new(Worker { shared, turn, admission, open: 0.into() });
+            worker.follow(received).await;
+            worker.drain().await;
         });
-    })
+    })?;
+    Ok(WorkerHandle { updates, runtime: handle, thread })
 }
 
-impl<S: Stack> Worker<S> {
-    async fn accept_until(
-        self: &Rc<Self>,
-        listener: TcpListener,
-        mut stop: watch::Receiver<()>,
-    ) -> JoinSet<()> {
-        let mut connections = JoinSet::new();
-        let accept_all = async {
-            loop {
-                match listener.accept().await {
-                    Ok((socket, peer)) => {
-                        drop(connections.spawn_local(self.clone().serve(socket, peer)))
-                    }
-                    Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                    Err(error) => {
-                        self.warn(|| tracing::warn!(%error, "cannot accept a connection"));
-                        sleep(ACCEPT_PAUSE).await;
-                    }
-                }
-                while connections.try_join_next().is_some() {}
-            }
-        };
-        tokio::select! {
-            _ = stop.changed() => {}
-            () = accept_all => {}
-        }
-        connections
-    }
-
-    async fn serve(self: Rc<Self>, socket: TcpStream, peer: SocketAddr) {
-        let handshake = self.stack.accept(socket, self.turn.as_ref());
-        let stream = match timeout(self.settings.handshake_timeout, handshake).await {
-            Ok(Ok(stream)) => stream,
-            Ok(Err(error))
-                if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::OutOfMemory) =>
-            {
-                let (scheme, cause) = (self.settings.scheme, error.to_string());
-                return self.warn(|| tracing::warn!(%peer, %scheme, cause, "handshake failed"));
-            }
-            // Clients hang up and stall all the time, and no operator can mend that.
-            _ => return,
-        };
-        let outcome = if self.settings.backends.is_empty() {
-            connection::echo(stream).await
-        } else if let Some(backend) = self.connect_to_backend().await {
-            connection::forward(stream, backend).await
-        } else {
-            return;
-        };
-        if let Err(error) = outcome {
-            tracing::debug!(%peer, %error, "connection ended");
-        }
-    }
-
-    /// Takes the backends in turn, and goes on to the next if one refuses.
-    async fn connect_to_backend(&self) -> Option<TcpStream> {
-        let backends = &self.settings.backends;
-        let first = self.next_backend.replace((self.next_backend.get() + 1) % backends.len());
-        for &backend in backends[first..].iter().chain(&backends[..first]) {
-            match connection::connect(backend).await {
-                Ok(socket) => return Some(socket),
-                Err(error) => {
-                    self.warn(|| tracing::warn!(%backend, %error, "cannot reach a backend"))
+impl Worker {
+    async fn follow(self: &Rc<Self>, mut updates: mpsc::UnboundedReceiver<Update>) {
+        let mut accepting: HashMap<SocketAddr, (Target, AbortHandle)> = HashMap::new();
+        while let Some(update) = updates.recv().await {
+            let (table, mut earlier) = (Rc::new(update.table), std::mem::take(&mut accepting));
+            for (index, (address, socket)) in update.sockets.into_iter().enumerate() {
+                if let Some(socket) = socket {
+                    let target = Rc::new(RefCell::new((table.clone(), index)));
+                    let task = spawn_local(self.clone().accept_all(socket, target.clone()));
+                    accepting.insert(address, (target, task.abort_handle()));
+                } else if let Some((target, task)) = earlier.remove(&address) {
+                    target.replace((table.clone(), index));
+                    accepting.insert(address, (target, task));
                 }
             }
+            earlier.values().for_each(|(_, task)| task.abort());
         }
-        None
+        accepting.values().for_each(|(_, task)| task.abort());
     }
 
-    fn warn(&self, write: impl FnOnce()) {
-        if self.last_warning.get().is_none_or(|last| last.elapsed() >= WARNING_GAP) {
-            self.last_warning.set(Some(Instant::now()));
-            write();
-            match self.unlogged_warnings.take() {
-                0 => {}
-                count => tracing::warn!(count, "earlier warnings were left out"),
-            }
-        } else {
-            self.unlogged_warnings.set(self.unlogged_warnings.get() + 1);
+    async fn drain(&self) {
+        let deadline = Instant::now() + self.shared.options.drain_timeout;
+        while self.open.get() > 0 && Instant::now() < deadline {
+            sleep(DRAIN_POLL).await;
         }
+        if let connections @ 1.. = self.open.get() {
+            tracing::warn!(connections, "closing what did not drain in time");
+        }
+    }
+
+    async fn accept_all(self: Rc<Self>, socket: TcpListener, target: Target) {
+        loop {
+            let (stream, source) = listener::accept(|| socket.accept()).await;
+            let source = listener::canonical(source);
+            let (table, listener) = target.borrow().clone();
+            let connection =
+                Connection { worker: self.clone(), table, listener, source, scheme: None };
+            if let Err(reason) = self.start(connection, stream) {
+                self.refuse(source, reason);
+            }
+        }
+    }
+
+    fn start(self: &Rc<Self>, connection: Connection, stream: TcpStream) -> Result<(), Refusal> {
+        let (table, metrics) = (&connection.table, &self.shared.metrics);
+        // With even the light lane full, reading the hello would only make the refusal dearer.
+        if self.admission.light.is_full(table.lane_limits) {
+            return Err(Refusal::Queue);
+        }
+        let open = metrics.connections.take_within(table.max_connections);
+        let open = open.ok_or(Refusal::Connections)?;
+        let in_flight = metrics.handshakes_in_flight.take_within(table.limits.handshakes.get());
+        let in_flight = in_flight.ok_or(Refusal::Handshakes)?;
+
+        self.open.update(|open| open + 1);
+        let counted = Counted(self.clone());
+        spawn_local(async move {
+            let _until_the_end = (open, counted);
+            connection.serve(stream, in_flight).await;
+        });
+        Ok(())
+    }
+
+    pub(crate) fn refuse(&self, peer: SocketAddr, reason: Refusal) {
+        self.shared.metrics.count_refusal(reason);
+        warnings::sparingly(|| tracing::warn!(%peer, reason = <&str>::from(reason), "refused"));
+    }
+}
+
+struct Counted(Rc<Worker>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.open.update(|open| open - 1);
     }
 }

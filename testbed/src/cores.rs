@@ -55,7 +55,11 @@ impl Core {
 
     /// Competes for this core while `work` runs. A client costs more than a server, so without
     /// that one client core could not saturate the server.
-    pub fn keep_busy<T>(self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    pub fn keep_busy<T>(
+        self,
+        loops: usize,
+        work: impl FnOnce() -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let is_done = AtomicBool::new(false);
         let spin = || {
             #[allow(
@@ -66,7 +70,9 @@ impl Core {
             Ok(())
         };
         thread::scope(|scope| {
-            scope.spawn(|| self.run(spin));
+            for _ in 0..loops {
+                scope.spawn(|| self.run(spin));
+            }
             let outcome = work();
             is_done.store(true, Ordering::Relaxed);
             outcome

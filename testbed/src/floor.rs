@@ -4,18 +4,17 @@
 //! and nowhere in the product.
 
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::Duration;
 
-use bsign_engine::{Identity, RootSigner, SignerFault, SigningKey, read_certificates};
+use bsign_engine::{RootSigner, SignerFault, SigningKey, read_certificates};
 use bsign_rustls::{Offer, ServerVerifier};
 use loadgen::{Client, Load};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, Error, SignatureScheme};
-use tcpserver::tls::OpenSsl;
-use tcpserver::{Server, Settings};
+use tcpserver::config::{Config, KeyPair, Route};
+use tcpserver::{Loaded, Options, Tls};
 
 use crate::keys::{cert_in, key_in};
 
@@ -37,18 +36,21 @@ pub fn free_key(key: &SigningKey, signature: Vec<u8>) -> SigningKey {
 }
 
 pub fn serve(keys: &Path) -> anyhow::Result<()> {
-    let mut identity = Identity::load(cert_in(keys), key_in(keys))?;
-    identity.key = free_key(&identity.key, identity.key.sign_plain(b"another message")?);
-    let settings = Settings {
-        listen: ([127, 0, 0, 1], 0).into(),
-        backends: Vec::new(),
-        workers: NonZeroUsize::MIN,
-        engine: None,
-        scheme: identity.key.scheme(),
-        handshake_timeout: Duration::from_secs(10),
-        drain_timeout: Duration::ZERO,
+    let make_key = Box::new(|der: &[u8]| {
+        let key = SigningKey::from_der(der)?;
+        Ok(free_key(&key, key.sign_plain(b"another message").expect("it signed as it was loaded")))
+    });
+    let certificates = vec![KeyPair { cert: cert_in(keys), key: key_in(keys) }];
+    let route = Route { certificates, ..Route::default() };
+    let config = Config::single("127.0.0.1:0".parse()?, route, Vec::new());
+    let options = Options {
+        tls: Tls::Openssl,
+        batching: None,
+        resumes: false,
+        make_key,
+        ..Options::default()
     };
-    let server = Server::start(OpenSsl::new(&identity, None, false)?, &settings)?;
+    let server = Loaded::new(options, config)?.serve()?;
     eprintln!("address={}", server.address());
     loop {
         std::thread::park();

@@ -1,9 +1,13 @@
 //! A key and its self-signed certificate, in a temporary directory.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::ensure;
+use bsign_engine::read_certificates;
+use bsign_rustls::{Offer, ServerVerifier};
+use loadgen::Client;
 use tempfile::TempDir;
 
 use crate::server::program;
@@ -34,6 +38,14 @@ impl Keys {
 
     pub fn emulates_floats(&self) -> bool {
         self.label.ends_with(" fpemu")
+    }
+
+    pub fn verifier(&self, offer: Offer) -> anyhow::Result<ServerVerifier> {
+        Ok(ServerVerifier::new(&read_certificates(cert_in(self.directory()))?, offer)?)
+    }
+
+    pub fn client(&self, address: SocketAddr, offer: Offer) -> anyhow::Result<Client> {
+        Ok(Client::new(address, "localhost".try_into()?, self.verifier(offer)?)?)
     }
 
     pub fn directory(&self) -> &Path {

@@ -9,13 +9,16 @@ mod keys;
 mod measure;
 mod results;
 mod server;
+mod stock;
 mod suites;
+mod traffic;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::suites::{Plan, Suite};
 
@@ -43,6 +46,8 @@ enum Command {
 }
 
 fn main() -> anyhow::Result<()> {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     match Command::parse() {
         Command::Demo => demo::run(),
         Command::Bench { suites, plan } => {

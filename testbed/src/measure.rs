@@ -43,7 +43,7 @@ pub struct Contender<'a> {
 
 impl<'a> Contender<'a> {
     pub fn start(keys: &'a Keys, signing: Signing, cores: Cores) -> anyhow::Result<Self> {
-        let server = Server::start(keys, signing, cores.server)?;
+        let server = Server::on_openssl(keys, signing, cores.server)?;
         let contender = Self { keys, signing, cores, server };
         contender.run(Load::Concurrency(8), WARM_UP)?;
         Ok(contender)
@@ -51,8 +51,10 @@ impl<'a> Contender<'a> {
 
     /// Saturates the server, for the measure of its CPU time.
     pub fn saturate(&self, duration: Duration) -> anyhow::Result<Sample> {
-        let sample =
-            self.cores.server.keep_busy(|| self.run(Load::Concurrency(CONNECTIONS), duration))?;
+        let sample = self
+            .cores
+            .server
+            .keep_busy(1, || self.run(Load::Concurrency(CONNECTIONS), duration))?;
         Ok(Sample { busy_loop: true, ..sample })
     }
 

@@ -1,19 +1,22 @@
 //! A server under test, as a child process.
 
 use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, fs, thread};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use serde::Serialize;
 
 use crate::cores::Core;
 use crate::keys::{Keys, cert_in, key_in};
+
+pub const STACKS: [&str; 2] = ["rustls", "openssl"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,55 +37,90 @@ pub struct Server {
 
 pub fn program(name: &str) -> anyhow::Result<PathBuf> {
     let path = env::current_exe()?.with_file_name(name);
-    ensure!(path.exists(), "{} is missing; run `make build`", path.display());
+    ensure!(path.exists(), "{} is missing; run `make bench`", path.display());
     Ok(path)
 }
 
-impl Server {
-    pub fn start(keys: &Keys, signing: Signing, core: Core) -> anyhow::Result<Self> {
-        let mut command = command(keys, signing)?;
-        let mut process = Process(core.run(|| Ok(command.stderr(Stdio::piped()).spawn()?))?);
+/// With one worker, and otherwise as users get it.
+pub fn tcpserver(keys: &Keys, stack: &str) -> anyhow::Result<Command> {
+    let mut command = Command::new(program("tcpserver")?);
+    command.args(["--listen=127.0.0.1:0", "--workers=1", "--tls", stack]);
+    command.arg("--cert").arg(cert_in(keys.directory())).arg("--key").arg(key_in(keys.directory()));
+    command.args(keys.emulates_floats().then_some("--fpemu"));
+    Ok(command)
+}
 
+impl Server {
+    pub fn on_openssl(keys: &Keys, signing: Signing, core: Core) -> anyhow::Result<Self> {
+        if signing == Signing::Floor {
+            return Self::start(
+                Command::new(env::current_exe()?).arg("floor-server").arg(keys.directory()),
+                core,
+            );
+        }
+        let mut command = tcpserver(keys, "openssl")?;
+        // With a very slow key, 128 plain handshakes take longer than a server would let them wait.
+        command.args(["--no-resumption", "--queue-time=60s"]);
+        Self::start(command.args((signing == Signing::Plain).then_some("--no-batch")), core)
+    }
+
+    /// For a program that logs its `address=`.
+    pub fn start(command: &mut Command, core: Core) -> anyhow::Result<Self> {
+        let mut process = Process(core.run(|| Ok(command.stderr(Stdio::piped()).spawn()?))?);
         let mut log = BufReader::new(process.0.stderr.take().context("no pipe")?).lines();
         let first_line = log.next().context("the server said nothing")??;
         let address = first_line.split(' ').find_map(|field| field.strip_prefix("address="));
         let address =
             address.with_context(|| format!("the server did not start: {first_line}"))?.parse()?;
         thread::spawn(|| {
-            log.map_while(Result::ok)
-                .filter(|line| !line.contains(" INFO "))
-                .for_each(|line| eprintln!("server: {line}"))
+            let is_routine =
+                |line: &String| [" INFO ", " WARN "].iter().any(|it| line.contains(it));
+            let unusual = log.map_while(Result::ok).filter(|line| !is_routine(line));
+            unusual.for_each(|line| eprintln!("server: {line}"));
         });
         Ok(Self { process, address })
     }
 
+    /// For a program that has to be told its port.
+    pub fn start_at(
+        command: impl FnOnce(SocketAddr) -> anyhow::Result<Command>,
+        core: Core,
+    ) -> anyhow::Result<Self> {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let mut command = command(address)?;
+        let mut process = Process(core.run(|| Ok(command.spawn()?))?);
+        while TcpStream::connect(address).is_err() {
+            if let Some(status) = process.0.try_wait()? {
+                bail!("{command:?} ended with {status}");
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        Ok(Self { process, address })
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.0.id().cast_signed())
+    }
+
+    pub fn reload(&self) -> anyhow::Result<()> {
+        Ok(kill(self.pid(), Signal::SIGHUP)?)
+    }
+
     /// Of all its threads, in the kernel too.
     pub fn cpu_time(&self) -> anyhow::Result<Duration> {
-        let pid = Pid::from_raw(self.process.0.id().try_into()?);
-        Ok(ClockId::pid_cpu_clock_id(pid)?.now()?.into())
+        Ok(ClockId::pid_cpu_clock_id(self.pid())?.now()?.into())
     }
-}
 
-fn command(keys: &Keys, signing: Signing) -> anyhow::Result<Command> {
-    if signing == Signing::Floor {
-        let mut command = Command::new(env::current_exe()?);
-        command.arg("floor-server").arg(keys.directory());
-        return Ok(command);
+    /// In bytes. `field` is `VmRSS` for now, or `VmHWM` for the peak.
+    pub fn memory(&self, field: &str) -> anyhow::Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1));
+        Ok(kib.context("the server has ended")?.parse::<f64>()? * 1024.0)
     }
-    let mut command = Command::new(program("tcpserver")?);
-    command.args([
-        "--listen",
-        "127.0.0.1:0",
-        "--tls",
-        "openssl",
-        "--workers",
-        "1",
-        "--no-resumption",
-    ]);
-    command.arg("--cert").arg(cert_in(keys.directory())).arg("--key").arg(key_in(keys.directory()));
-    command.args((signing == Signing::Plain).then_some("--no-batch"));
-    command.args(keys.emulates_floats().then_some("--fpemu"));
-    Ok(command)
+
+    pub fn descriptors(&self) -> anyhow::Result<usize> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.pid()))?.count())
+    }
 }
 
 impl Drop for Process {

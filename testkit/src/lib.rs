@@ -9,7 +9,7 @@ mod signers;
 use std::time::{Duration, Instant};
 
 pub use pki::{Ca, DAY, Files, NAME, identity, key, key_der, self_signed};
-pub use process::{Ran, Running, openssl, run, run_in_fork};
+pub use process::{Ran, Running, openssl, run, run_in_fork, unpacked};
 pub use signers::{Gate, Hold, Scripted, counted, engine};
 
 /// Long enough that only a hang reaches it, on the slowest machine.

@@ -63,6 +63,10 @@ impl Ca {
         self.issue_as(scheme, &leaf())
     }
 
+    pub fn issue_to(&self, scheme: Scheme, names: &[&str]) -> Identity {
+        self.issue_as(scheme, &Template::end_entity(names, DAY).unwrap())
+    }
+
     pub fn issue_as(&self, scheme: Scheme, template: &Template) -> Identity {
         self.issue_with(scheme, template, |unsigned| unsigned.sign(&self.identity.key).unwrap())
     }
@@ -100,9 +104,18 @@ impl Files {
     /// Holds `cert.pem` and `key.pem`.
     pub fn of(identity: &Identity) -> Self {
         let files = Self::empty();
-        files.write("cert.pem", identity.chain.iter().map(Certificate::to_pem).collect::<String>());
-        files.write("key.pem", identity.key_der.as_ref().unwrap().to_pem());
+        files.write_pair("cert.pem", "key.pem", identity);
         files
+    }
+
+    /// Writes `STEM.pem` and `STEM.key`.
+    pub fn write_identity(&self, stem: &str, identity: &Identity) {
+        self.write_pair(&format!("{stem}.pem"), &format!("{stem}.key"), identity);
+    }
+
+    pub fn write_pair(&self, cert: &str, key: &str, identity: &Identity) {
+        self.write(cert, identity.chain.iter().map(Certificate::to_pem).collect::<String>());
+        self.write(key, identity.key_der.as_ref().unwrap().to_pem());
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

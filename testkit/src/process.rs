@@ -1,10 +1,15 @@
 use std::fs::{self, File};
+use std::net::TcpStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
+use nix::time::ClockId;
 use nix::unistd::{ForkResult, Pid, alarm, fork};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use crate::{Files, PATIENCE, assert_mentions, eventually};
 
@@ -77,6 +82,21 @@ impl Running {
         fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
     }
 
+    /// Its descriptors, as if each were a TCP socket.
+    pub fn copy_sockets(&self) -> Vec<TcpStream> {
+        let pid = rustix::process::Pid::from_child(&self.child);
+        let process = pidfd_open(pid, PidfdFlags::empty()).unwrap();
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap();
+        let numbers = entries.map(|it| it.unwrap().file_name().to_str().unwrap().parse().unwrap());
+        let copy = |number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty());
+        numbers.flat_map(copy).map(TcpStream::from).collect()
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(self.child.id() as i32));
+        clock.unwrap().now().unwrap().into()
+    }
+
     pub fn resident_kib(&self) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
@@ -108,6 +128,13 @@ pub fn openssl(files: &Files, args: &str) -> Command {
     let mut command = Command::new("openssl");
     command.args(args.split(' ')).current_dir(files.path(""));
     command
+}
+
+/// A file of the Debian packages that `make servers` unpacks.
+#[track_caller]
+pub fn unpacked(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/servers").join(name);
+    path.canonicalize().unwrap_or_else(|_| panic!("{name} is missing; run `make servers`"))
 }
 
 /// Runs `work` in a forked child, and fails if it panics or hangs.

@@ -42,7 +42,7 @@ impl FileError {
 pub enum FileProblem {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("the file is larger than {} MiB, so it is no key or certificate", MAX_FILE_LEN >> 20)]
+    #[error("the file is larger than {} MiB, the limit for keys, certificates and CRLs", MAX_FILE_LEN >> 20)]
     TooLarge,
     #[error("the file is empty")]
     Empty,
@@ -60,6 +60,13 @@ pub enum FileProblem {
     NoCertificate { found: String },
     #[error("certificate {number} is not valid X.509: {cause}")]
     BadCertificate { number: usize, cause: CertificateError },
+    #[error("the file holds no CRL, only {found}")]
+    NoCrl { found: String },
+    #[error(
+        "CRL {number} is not valid version 2 X.509 ({cause}); \
+         `openssl ca` writes version 2 once its configuration has a `crlnumber`"
+    )]
+    BadCrl { number: usize, cause: CertificateError },
     #[error(
         "TRUSTED CERTIFICATE is OpenSSL's own format; \
          make a standard one with `openssl x509 -in FILE -out NEW_FILE`"

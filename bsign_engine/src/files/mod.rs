@@ -12,7 +12,7 @@ use self::blocks::{Contents, read};
 pub use self::error::{FileError, FileProblem, printable};
 pub use self::identity::Identity;
 use crate::key_type::to_pkcs8;
-use crate::{Certificate, KeyError, PrivateKeyDer};
+use crate::{Certificate, KeyError, PrivateKeyDer, RevocationList};
 
 /// Reads the one private key in a PEM or DER file. Certificates beside it are passed over.
 ///
@@ -62,6 +62,23 @@ pub fn read_certificates(path: impl AsRef<Path>) -> Result<Vec<Certificate>, Fil
                 true => Err(FileProblem::NoCertificate { found: blocks::labels(&blocks) }),
                 false => Ok(found),
             }
+        }
+    })
+}
+
+/// Reads every CRL in a PEM or DER file. There is at least one.
+pub fn read_revocation_lists(path: impl AsRef<Path>) -> Result<Vec<RevocationList>, FileError> {
+    let parse = |(number, der): (usize, &[u8])| {
+        RevocationList::from_der(der).map_err(|cause| FileProblem::BadCrl { number, cause })
+    };
+    FileError::in_file(path.as_ref(), |path| match read(path)? {
+        Contents::Der(der) => Ok(vec![parse((1, &der))?]),
+        Contents::Pem(blocks) if blocks.iter().all(|b| b.label != "X509 CRL") => {
+            Err(FileProblem::NoCrl { found: blocks::labels(&blocks) })
+        }
+        Contents::Pem(blocks) => {
+            let found = blocks.iter().filter(|b| b.label == "X509 CRL");
+            (1..).zip(found.map(|b| &b.der[..])).map(parse).collect()
         }
     })
 }

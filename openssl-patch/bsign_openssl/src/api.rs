@@ -15,6 +15,7 @@ use openssl::pkey::PKey;
 use openssl::ssl::{self, ErrorCode, Ssl, SslContextBuilder, SslRef, SslStream};
 use openssl::x509::X509;
 use openssl_sys::{EVP_PKEY, SSL, SSL_CTX};
+use tokio::io::ReadBuf;
 
 /// `SSL_ERROR_WANT_BATCH_SIGNATURE`, for [`ErrorCode::as_raw`].
 pub const WANT_BATCH_SIGNATURE: c_int = 64;
@@ -29,7 +30,7 @@ unsafe extern "C" {
     fn SSL_get0_peer_batch_scheme(ssl: *const SSL) -> Option<&'static bsign_scheme>;
 }
 
-fn check(status: c_int) -> Result<(), ErrorStack> {
+pub(crate) fn check(status: c_int) -> Result<(), ErrorStack> {
     if status == 1 { Ok(()) } else { Err(ErrorStack::get()) }
 }
 
@@ -158,4 +159,19 @@ impl<S: Read + Write> WakingStream<S> {
 
 pub(crate) fn wants_batch_signature(code: ErrorCode) -> bool {
     code.as_raw() == WANT_BATCH_SIGNATURE
+}
+
+/// `SSL_read`, without clearing `buffer` first.
+pub(crate) fn read_into(
+    stream: &mut SslStream<impl Read + Write>,
+    buffer: &mut ReadBuf<'_>,
+) -> Result<(), ssl::Error> {
+    // SAFETY: OpenSSL writes only initialised bytes, and says how many.
+    let len = unsafe {
+        let len = stream.ssl_read_uninit(buffer.unfilled_mut())?;
+        buffer.assume_init(len);
+        len
+    };
+    buffer.advance(len);
+    Ok(())
 }

@@ -19,8 +19,11 @@
 
 #[allow(unsafe_code)]
 mod api;
+#[allow(unsafe_code)]
+mod hooks;
 mod stream;
 mod transport;
 
 pub use api::{BatchConnection, BatchContext, WANT_BATCH_SIGNATURE, WakingStream};
+pub use hooks::{Hooks, set_hooks};
 pub use stream::TlsStream;

@@ -8,8 +8,8 @@ use std::task::{Context, Poll, ready};
 use openssl::ssl::{self, ErrorCode, Ssl, SslRef, SslStream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::api::{WakingStream, wants_batch_signature};
-use crate::transport::Transport;
+use crate::api::{WakingStream, read_into, wants_batch_signature};
+use crate::transport::{MAX_GATHERED, Transport};
 
 /// An established TLS connection.
 ///
@@ -38,7 +38,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream<S> {
     }
 
     async fn handshake(ssl: Ssl, socket: S, on_submit: impl FnOnce()) -> io::Result<Self> {
-        let mut stream = WakingStream::new(ssl, Transport::for_handshake(socket))?;
+        let mut stream = WakingStream::new(ssl, Transport::new(socket))?;
         let mut on_submit = Some(on_submit);
         let outcome = poll_fn(|context| {
             stream.get_mut().set_waker(context);
@@ -53,7 +53,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream<S> {
                     }
                 }
                 Err(error) if error.code() == ErrorCode::WANT_READ => {
-                    ready!(stream.get_mut().poll_send_flight(context))?;
+                    ready!(stream.get_mut().poll_send(context))?;
                     Poll::Pending
                 }
                 outcome => Poll::Ready(outcome.map_err(to_io_error)),
@@ -62,9 +62,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream<S> {
         .await;
 
         // The last flight, or the alert that says what went wrong.
-        let sent = poll_fn(|context| stream.get_mut().poll_send_flight(context)).await;
+        let sent = poll_fn(|context| stream.get_mut().poll_send(context)).await;
         outcome.and(sent)?;
-        stream.get_mut().end_handshake();
         let inner = stream.into_inner().ok_or(ErrorKind::NotConnected)?;
         Ok(Self { inner, has_sent_close: false })
     }
@@ -81,9 +80,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream<S> {
     ) -> Poll<io::Result<T>> {
         self.inner.get_mut().set_waker(context);
         match call(&mut self.inner) {
-            Err(error) if matches!(error.code(), ErrorCode::WANT_READ | ErrorCode::WANT_WRITE) => {
-                Poll::Pending
-            }
+            Err(error) if error.code() == ErrorCode::WANT_READ => Poll::Pending,
             outcome => Poll::Ready(outcome.map_err(to_io_error)),
         }
     }
@@ -108,27 +105,31 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let read = self.poll_ssl(context, |ssl| match ssl.ssl_read(buffer.initialize_unfilled()) {
-            Err(error) if error.code() == ErrorCode::ZERO_RETURN => Ok(0),
+        let read = self.poll_ssl(context, |ssl| match read_into(ssl, buffer) {
+            Err(error) if error.code() == ErrorCode::ZERO_RETURN => Ok(()),
             outcome => outcome,
         });
-        read.map_ok(|len| buffer.advance(len))
+        // The alert that tells the peer what it did wrong, if the socket will take it.
+        if let Poll::Ready(Err(_)) = read {
+            let _ = self.inner.get_mut().poll_send(context);
+        }
+        read
     }
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for TlsStream<S> {
-    /// The context needs `SslMode::ENABLE_PARTIAL_WRITE` and `ACCEPT_MOVING_WRITE_BUFFER`, and a
-    /// write that was pending must be repeated with the same bytes first.
+    /// Records gather until a flush, so that many cost one system call.
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_ssl(context, |ssl| ssl.ssl_write(bytes))
+        ready!(self.inner.get_mut().poll_make_room(context, bytes.len().min(MAX_GATHERED)))?;
+        self.poll_ssl(context, |ssl| ssl.ssl_write(&bytes[..bytes.len().min(MAX_GATHERED)]))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner.get_mut().socket).poll_flush(context)
+        self.inner.get_mut().poll_send(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -137,6 +138,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for TlsStream<S> {
             ready!(self.poll_ssl(context, SslStream::shutdown))?;
             self.has_sent_close = true;
         }
+        ready!(self.inner.get_mut().poll_send(context))?;
         Pin::new(&mut self.inner.get_mut().socket).poll_shutdown(context)
     }
 }

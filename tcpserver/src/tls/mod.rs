@@ -1,27 +1,101 @@
-//! What the server needs from a TLS library.
+//! What the server needs from a TLS library. Every decision is made above it, in [`Visit`].
 
 mod openssl;
 mod rustls;
+mod visit;
 
 use std::io;
 
-use bsign_rustls::Turn;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use ::rustls::pki_types::{CertificateDer, ServerName};
+use bsign_engine::{Engine, Identity};
+use bsign_rustls::{Offer, Turn};
+use futures_util::future::LocalBoxFuture;
 
-pub use self::openssl::OpenSsl;
-pub use self::rustls::Rustls;
+pub(crate) use self::visit::{Failure, Visit};
+use crate::config::Protocol;
+use crate::hello::Hello;
+use crate::trust::Trust;
+use crate::wire::{Stream, Wire};
 
-/// A configured TLS library, shared by all workers.
-pub trait Stack: Send + Sync + 'static {
-    /// An established connection. A failure of TLS itself is [`io::ErrorKind::InvalidData`], and a
-    /// peer that closes without `close_notify` is [`io::ErrorKind::UnexpectedEof`].
-    type Stream: AsyncRead + AsyncWrite + Unpin;
+/// The library that runs the handshakes and the records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Tls {
+    /// rustls, with post-quantum key exchange
+    Rustls,
+    /// OpenSSL 1.1.1w with the batch-signing patch
+    Openssl,
+}
 
-    /// Runs the server's side of a handshake, as part of the worker's `turn` if batching is on.
-    fn accept(
-        &self,
-        socket: TcpStream,
-        turn: Option<&Turn>,
-    ) -> impl Future<Output = io::Result<Self::Stream>>;
+pub(crate) struct ServerSetup<'a> {
+    pub(crate) identities: &'a [Identity],
+    pub(crate) clients: Option<&'a Trust>,
+    pub(crate) protocols: &'a [Protocol],
+    /// Without one, every handshake is signed plainly, on its worker.
+    pub(crate) engine: Option<&'a Engine>,
+    pub(crate) resumes: bool,
+}
+
+pub(crate) struct ClientSetup<'a> {
+    pub(crate) identity: Option<&'a Identity>,
+    pub(crate) engine: Option<&'a Engine>,
+}
+
+pub(crate) struct Established {
+    /// A failure of TLS itself is [`io::ErrorKind::InvalidData`], and a peer that closes without
+    /// `close_notify` is [`io::ErrorKind::UnexpectedEof`].
+    pub(crate) stream: Stream,
+    pub(crate) version: &'static str,
+    pub(crate) is_resumed: bool,
+    /// How our side signed, if it did.
+    pub(crate) signed: Option<Offer>,
+    pub(crate) peer_certificate: Option<CertificateDer<'static>>,
+}
+
+/// It runs within [`Visit::run`], as part of the worker's `turn` if batching is on.
+pub(crate) type Handshake<'a> = LocalBoxFuture<'a, io::Result<Established>>;
+
+/// One route's side of handshakes. It has ticket keys of its own, so a session resumes only under
+/// the CAs, CRLs and rules that it began with.
+pub(crate) trait Acceptor: Send + Sync {
+    fn accept<'a>(
+        &'a self,
+        wire: Wire,
+        hello: &Hello<'_>,
+        identity: usize,
+        turn: Option<&'a Turn>,
+    ) -> Handshake<'a>;
+}
+
+/// One pool's side of handshakes. It never resumes a session.
+pub(crate) trait Connector: Send + Sync {
+    fn connect<'a>(
+        &'a self,
+        wire: Wire,
+        name: &'a ServerName<'static>,
+        protocol: Option<&'a str>,
+        turn: Option<&'a Turn>,
+    ) -> Handshake<'a>;
+}
+
+impl Tls {
+    pub(crate) fn acceptor(self, setup: &ServerSetup<'_>) -> anyhow::Result<Box<dyn Acceptor>> {
+        Ok(match self {
+            Self::Rustls => Box::new(rustls::Server::new(setup)?),
+            Self::Openssl => Box::new(openssl::Server::new(setup)?),
+        })
+    }
+
+    pub(crate) fn connector(self, setup: &ClientSetup<'_>) -> anyhow::Result<Box<dyn Connector>> {
+        Ok(match self {
+            Self::Rustls => Box::new(rustls::Client::new(setup)?),
+            Self::Openssl => Box::new(openssl::Client::new(setup)?),
+        })
+    }
+}
+
+/// Clients choose their certificate by the CAs that we name. A long list would not fit the message,
+/// and a part of it would mislead them.
+fn names_issuers(clients: &Trust) -> bool {
+    let issuers = &clients.issuers;
+    issuers.anchors.len() == issuers.certificates.len() && issuers.anchors.len() <= 32
 }

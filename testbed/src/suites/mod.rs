@@ -2,7 +2,11 @@
 
 mod cpu;
 mod engine;
+mod idle;
 mod latency;
+mod overload;
+mod proxy;
+mod soak;
 mod threads;
 
 use std::path::PathBuf;
@@ -21,9 +25,17 @@ pub enum Suite {
     Engine,
     /// Threads that share one OpenSSL context
     Threads,
+    /// Bulk transfer and round trips, beside HAProxy and nginx
+    Proxy,
+    /// Memory per idle connection
+    Idle,
+    /// Three times the load that the server can take
+    Overload,
+    /// Memory and descriptors over ten minutes
+    Soak,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Plan {
     /// Where the tables go
     #[arg(long, default_value = "results")]
@@ -46,6 +58,10 @@ impl Suite {
             Self::Latency => latency::run(plan),
             Self::Engine => engine::run(plan),
             Self::Threads => threads::run(plan),
+            Self::Proxy => proxy::run(plan),
+            Self::Idle => idle::run(plan),
+            Self::Overload => overload::run(plan),
+            Self::Soak => soak::run(plan),
         }
     }
 }
@@ -60,11 +76,11 @@ impl Plan {
     }
 
     /// Gives every contender one turn in each round, so that a slow minute hits them alike.
-    fn interleave<C>(
+    fn interleave<C, S>(
         &self,
         contenders: &[C],
-        mut measure: impl FnMut(&C) -> anyhow::Result<Sample>,
-    ) -> anyhow::Result<Vec<Rounds>> {
+        mut measure: impl FnMut(&C) -> anyhow::Result<S>,
+    ) -> anyhow::Result<Vec<Rounds<S>>> {
         let mut all: Vec<_> = contenders.iter().map(|_| Rounds(Vec::new())).collect();
         for _ in 0..self.rounds {
             for (contender, rounds) in contenders.iter().zip(&mut all) {
@@ -75,10 +91,10 @@ impl Plan {
     }
 }
 
-struct Rounds(Vec<Sample>);
+struct Rounds<S = Sample>(Vec<S>);
 
-impl Rounds {
-    fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
+impl<S> Rounds<S> {
+    fn median(&self, figure: impl Fn(&S) -> f64) -> f64 {
         median(self.0.iter().map(figure))
     }
 }

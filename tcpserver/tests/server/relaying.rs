@@ -1,0 +1,120 @@
+//! The bytes of an established connection.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::thread;
+use std::time::Duration;
+
+use bsign_engine::Scheme;
+use testkit::eventually;
+
+use crate::backend::{backend, echoing, named};
+use crate::client::{assert_echoes, greeting, half_close};
+use crate::server::{Server, to_pool};
+
+fn a_large_echo_arrives_whole_under_back_pressure(stack: &str) {
+    for args in [String::new(), format!("--backend {}", echoing())] {
+        echo_twenty_megabytes(&Server::start(stack, Scheme::ED25519, &args));
+    }
+}
+
+fn echo_twenty_megabytes(server: &Server) {
+    let (mut stream, mut received) = (server.connect(), Vec::new());
+    let sent: Vec<u8> = (0..20_000_000u32).map(|at| (at % 251) as u8).collect();
+    assert_echoes(&mut stream);
+    stream.sock.set_nonblocking(true).unwrap();
+    stream.conn.set_buffer_limit(None);
+    stream.conn.writer().write_all(&sent).unwrap();
+    stream.conn.send_close_notify();
+    // Reads only when it cannot write, so the server's own writes back up.
+    eventually("all has come back", || {
+        while stream.conn.wants_write() && stream.conn.write_tls(&mut stream.sock).is_ok() {}
+        let mut is_closed = false;
+        while !is_closed && stream.conn.read_tls(&mut stream.sock).is_ok() {
+            stream.conn.process_new_packets().unwrap();
+            is_closed = stream.conn.reader().read_to_end(&mut received).is_ok();
+        }
+        is_closed
+    });
+    assert!(received == sent);
+}
+
+fn a_backend_may_answer_after_the_client_has_closed(stack: &str) {
+    let answers_at_end = backend(|mut socket| {
+        let mut request = String::new();
+        socket.read_to_string(&mut request).and_then(|_| write!(socket, "got {request}"))
+    });
+    let server = Server::start(stack, Scheme::ED25519, &format!("--backend {answers_at_end}"));
+    let mut stream = server.connect();
+    stream.write_all(b"this").unwrap();
+    assert_eq!(half_close(stream), b"got this");
+
+    let (mut stream, mut answer) = (server.connect(), String::new());
+    stream.write_all(b"no close_notify").and_then(|()| stream.flush()).unwrap();
+    stream
+        .sock
+        .shutdown(Shutdown::Write)
+        .and_then(|()| stream.read_to_string(&mut answer))
+        .unwrap();
+    assert_eq!(answer, "got no close_notify");
+}
+
+fn trickle(sink: &mut impl Write, seconds: usize) -> std::io::Result<()> {
+    (0..seconds * 10).try_for_each(|_| {
+        thread::sleep(Duration::from_millis(100));
+        sink.write_all(b"x")
+    })
+}
+
+/// For several times the idle timeout.
+fn either_side_may_send_on_after_the_other_has_closed(stack: &str, seconds: usize) {
+    let limits = "[limits]\nidle_timeout = '3s'";
+    let to = |backend| {
+        Server::configured(stack, &to_pool(&format!("backends = ['{backend}']\n{limits}")))
+    };
+    let (counted, count) = std::sync::mpsc::channel();
+    let sending = to(backend(move |mut socket| trickle(&mut socket, seconds)));
+    let receiving = to(backend(move |mut socket| {
+        socket.shutdown(Shutdown::Write)?;
+        counted.send(socket.read_to_end(&mut Vec::new())?).map_err(std::io::Error::other)
+    }));
+    thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(half_close(sending.connect()).len(), seconds * 10));
+        let mut stream = receiving.connect();
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+        trickle(&mut stream, seconds).unwrap();
+        half_close(stream);
+        assert_eq!(count.recv().unwrap(), seconds * 10);
+    });
+}
+
+fn a_half_closed_connection_goes_on_for_seconds(stack: &str) {
+    either_side_may_send_on_after_the_other_has_closed(stack, 7);
+}
+
+fn a_half_closed_connection_goes_on_for_minutes(stack: &str) {
+    either_side_may_send_on_after_the_other_has_closed(stack, 130);
+}
+
+/// Timing a delayed ACK would fail on a slow machine, so this asks the server's own sockets.
+fn nagle_is_off_toward_the_client_and_the_backend(stack: &str) {
+    let backend = named('a');
+    let server = Server::start(stack, Scheme::ED25519, &format!("--backend {backend}"));
+    let mut stream = server.connect();
+    greeting(&mut stream).unwrap();
+
+    let sockets = server.process.copy_sockets();
+    for peer in [stream.sock.local_addr().unwrap(), backend] {
+        let socket = sockets.iter().find(|socket| socket.peer_addr().ok() == Some(peer));
+        assert!(socket.unwrap().nodelay().unwrap(), "Nagle is on toward {peer}");
+    }
+}
+
+on_both_stacks! {
+    a_large_echo_arrives_whole_under_back_pressure,
+    a_backend_may_answer_after_the_client_has_closed,
+    a_half_closed_connection_goes_on_for_seconds,
+    #[ignore = "slow: `make test-all` runs it"]
+    a_half_closed_connection_goes_on_for_minutes,
+    nagle_is_off_toward_the_client_and_the_backend,
+}
