@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use bsign_rustls::Turn;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -79,7 +79,7 @@ impl Supervisor {
         table: Table,
     ) -> anyhow::Result<Self> {
         let workers = (0..shared.options.workers.get()).map(|_| worker::spawn(shared.clone()));
-        let workers = workers.collect::<Result<_, _>>().context("cannot start a worker")?;
+        let workers = try_join_all(workers).await.context("cannot start a worker")?;
         let table = Arc::new(table);
         let control = Control { shared, table: table.clone().into(), is_draining: false.into() };
         let mut supervisor = Self {

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use bsign_rustls::Turn;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{self, Handle};
+use tokio::runtime::{self, Handle, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{AbortHandle, LocalSet, spawn_local};
+use tokio::task::coop::unconstrained;
+use tokio::task::{AbortHandle, spawn_local, yield_now};
 use tokio::time::{Instant, sleep};
 
 use crate::admission::Admission;
@@ -23,6 +24,12 @@ use crate::server::Shared;
 use crate::table::Table;
 use crate::{listener, warnings};
 
+/// Far more than the lanes let through in a turn. Otherwise the excess would wait in the kernel's
+/// backlog, where nothing can refuse it.
+const ACCEPTS_PER_TURN: usize = 2048;
+/// A task that yields must wait until the ready ones have run, those that a signing thread woke
+/// among them. With tokio's default, new handshakes would start faster than old ones finish.
+const TASKS_PER_TURN: u32 = 1 << 16;
 const DRAIN_POLL: Duration = Duration::from_millis(10);
 
 /// A configuration to switch to.
@@ -54,12 +61,18 @@ pub(crate) type LocalTable = Rc<Arc<Table>>;
 /// What a socket's connections get: a table, and the index of a listener in it.
 type Target = Rc<RefCell<(LocalTable, usize)>>;
 
-/// All that can fail happens before the thread starts, so that no worker is missing in silence.
-pub(crate) fn spawn(shared: Arc<Shared>) -> io::Result<WorkerHandle> {
-    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-    let (handle, (updates, received)) = (runtime.handle().clone(), mpsc::unbounded_channel());
+/// Returns once the worker runs, so that none is ever missing in silence.
+pub(crate) async fn spawn(shared: Arc<Shared>) -> io::Result<WorkerHandle> {
+    let ((updates, received), (built, is_built)) = (mpsc::unbounded_channel(), oneshot::channel());
     let thread = thread::Builder::new().name("worker".into()).spawn(move || {
-        LocalSet::new().block_on(&runtime, async {
+        let mut builder = runtime::Builder::new_current_thread();
+        builder.enable_all().event_interval(TASKS_PER_TURN);
+        let runtime = match builder.build_local(LocalOptions::default()) {
+            Ok(runtime) => runtime,
+            Err(error) => return drop(built.send(Err(error))),
+        };
+        let _ = built.send(Ok(runtime.handle().clone()));
+        runtime.block_on(async {
             let (turn, admission) =
                 (shared.engine.clone().map(Turn::new), Admission::start().into());
             let worker = Rc::new(Worker { shared, turn, admission, open: 0.into() });
@@ -67,7 +80,7 @@ pub(crate) fn spawn(shared: Arc<Shared>) -> io::Result<WorkerHandle> {
             worker.drain().await;
         });
     })?;
-    Ok(WorkerHandle { updates, runtime: handle, thread })
+    Ok(WorkerHandle { updates, runtime: is_built.await.map_err(io::Error::other)??, thread })
 }
 
 impl Worker {
@@ -101,8 +114,11 @@ impl Worker {
     }
 
     async fn accept_all(self: Rc<Self>, socket: TcpListener, target: Target) {
-        loop {
-            let (stream, source) = listener::accept(|| socket.accept()).await;
+        for count in 1usize.. {
+            if count % ACCEPTS_PER_TURN == 0 {
+                yield_now().await;
+            }
+            let (stream, source) = unconstrained(listener::accept(|| socket.accept())).await;
             let source = listener::canonical(source);
             let (table, listener) = target.borrow().clone();
             let connection =

@@ -53,7 +53,7 @@ fn health_checks_take_a_backend_out_and_put_it_back_with_no_client(stack: &str) 
     server.await_metric("backend_up", 0);
     assert_mentions(&server.get("/ready"), &["503", "no backend is up"]);
     assert_closed(&mut server.connect());
-    assert_eq!(server.metric(r#"refused_total{reason="no_backend"}"#), 1.0);
+    server.await_metric(r#"refused_total{reason="no_backend"}"#, 1);
 
     let _backend = start();
     server.await_metric("backend_up", 1);

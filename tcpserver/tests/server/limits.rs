@@ -19,10 +19,6 @@ fn limited(stack: &str, limits: &str) -> Server {
     Server::configured(stack, &format!("{LISTENER}{ROUTE}[limits]\n{limits}"))
 }
 
-fn refused(server: &Server, reason: &str) -> f64 {
-    server.metric(&format!("refused_total{{reason=\"{reason}\"}}"))
-}
-
 fn connections_and_handshakes_past_their_limits_are_refused(stack: &str) {
     let server = limited(stack, "connections = 3\nhandshakes = 2\nhandshake_timeout = '1h'");
     let mut established = server.connect();
@@ -30,12 +26,12 @@ fn connections_and_handshakes_past_their_limits_are_refused(stack: &str) {
     let mut waiting = [(); 2].map(|()| server.connect());
     server.await_metric("handshakes_in_flight", 2);
     assert_closed(&mut dial(server.address));
-    assert_eq!(refused(&server, "connections"), 1.0);
+    server.await_metric(r#"refused_total{reason="connections"}"#, 1);
 
     drop(established);
     server.await_metric("connections ", 2);
     assert_closed(&mut dial(server.address));
-    assert_eq!(refused(&server, "handshakes"), 1.0);
+    server.await_metric(r#"refused_total{reason="handshakes"}"#, 1);
     waiting.iter_mut().for_each(assert_echoes);
     assert_echoes(&mut server.connect());
 }
