@@ -8,7 +8,7 @@ use der::asn1::AnyRef;
 use der::referenced::OwnedToRef;
 use der::{Decode, Encode, Reader};
 use x509_cert::certificate::{CertificateInner, Raw, Version};
-use x509_cert::ext::pkix::BasicConstraints;
+use x509_cert::ext::pkix::{BasicConstraints, KeyUsage};
 use x509_cert::name::Name;
 
 use crate::{CertificateError, KeyError, PublicKey, Rejected, Scheme, Verified, Verifier};
@@ -79,6 +79,12 @@ impl Certificate {
         }
     }
 
+    /// Whether its key usage, if it has one, allows signing a handshake.
+    pub fn may_sign(&self) -> bool {
+        let usage = self.parsed.tbs_certificate().get_extension::<KeyUsage>();
+        usage.is_ok_and(|usage| usage.is_none_or(|(_, usage)| usage.digital_signature()))
+    }
+
     /// The scheme whose batch form signed it, if any did.
     pub fn batch_scheme(&self) -> Option<Scheme> {
         Scheme::find(|scheme| scheme.batch_algorithm() == *self.parsed.signature_algorithm())
@@ -88,7 +94,7 @@ impl Certificate {
     /// form that [`UnsignedCertificate::sign`](crate::UnsignedCertificate::sign) makes.
     pub fn verify_signature(&self, issuer: PublicKey<'_>) -> Result<Verified, Rejected> {
         let (algorithm, scheme) = (self.parsed.signature_algorithm(), issuer.scheme());
-        let parts = self.signed_bytes().ok().zip(self.parsed.signature().as_bytes());
+        let parts = signed_bytes(&self.der).ok().zip(self.parsed.signature().as_bytes());
         let (message, signature) = parts
             .filter(|_| algorithm == self.parsed.tbs_certificate().signature())
             .ok_or(Rejected::BadSignature(scheme))?;
@@ -105,11 +111,11 @@ impl Certificate {
     pub(crate) fn subject_name(&self) -> &Name {
         self.parsed.tbs_certificate().subject()
     }
+}
 
-    /// The `TBSCertificate` as it was sent, which encoding it again might not reproduce.
-    fn signed_bytes(&self) -> der::Result<&[u8]> {
-        der::SliceReader::new(AnyRef::from_der(&self.der)?.value())?.tlv_bytes()
-    }
+/// The signed part of a certificate or CRL as it was sent, which encoding it again might not reproduce.
+pub(crate) fn signed_bytes(der: &[u8]) -> der::Result<&[u8]> {
+    der::SliceReader::new(AnyRef::from_der(der)?.value())?.tlv_bytes()
 }
 
 impl fmt::Debug for Certificate {

@@ -8,6 +8,9 @@ use rustls::SignatureScheme;
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{AlgorithmIdentifier, InvalidSignature, SignatureVerificationAlgorithm};
 
+use crate::key_exchange::{X25519, X25519MLKEM768};
+use crate::key_schedule;
+
 /// Which signatures an endpoint asks for and accepts. Post-quantum ones are always among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offer {
@@ -18,12 +21,24 @@ pub enum Offer {
 }
 
 impl Offer {
-    /// rustls's AWS-LC provider, with these [algorithms](Self::algorithms).
+    /// rustls's AWS-LC provider, with these [algorithms](Self::algorithms), our
+    /// [groups](crate::key_exchange) and a quicker key schedule.
     pub fn provider(self) -> Arc<CryptoProvider> {
-        let signature_verification_algorithms = self.algorithms();
+        static TUNED: LazyLock<CryptoProvider> = LazyLock::new(|| {
+            let mut provider = crypto::aws_lc_rs::default_provider();
+            for suite in &mut provider.cipher_suites {
+                *suite = key_schedule::quicken(*suite);
+            }
+            for group in &mut provider.kx_groups {
+                let ours =
+                    [X25519, X25519MLKEM768].into_iter().find(|it| it.name() == group.name());
+                *group = ours.unwrap_or(*group);
+            }
+            provider
+        });
         Arc::new(CryptoProvider {
-            signature_verification_algorithms,
-            ..crypto::aws_lc_rs::default_provider()
+            signature_verification_algorithms: self.algorithms(),
+            ..TUNED.clone()
         })
     }
 

@@ -1,12 +1,15 @@
 //! An engine key, as rustls sees it.
 
+use std::fmt;
 use std::sync::Arc;
 
 use bsign_engine::{Identity, Scheme, SigningKey};
+use bsign_lanes::{Lanes, P256Key, RsaKey};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::{self, Signer};
 use rustls::{Error, SignatureAlgorithm, SignatureScheme};
 
+use crate::gather::Sign;
 use crate::{Offer, suspend};
 
 #[derive(Debug)]
@@ -15,6 +18,33 @@ pub(crate) struct Key {
     offer: Offer,
     /// For the RSA paddings that the engine lacks.
     stock: Option<Arc<dyn sign::SigningKey>>,
+    in_lanes: Option<LaneKey>,
+}
+
+#[derive(Clone)]
+enum LaneKey {
+    P256(Arc<P256Key>),
+    Rsa(Arc<RsaKey>),
+}
+
+impl LaneKey {
+    fn load(der: &[u8]) -> Option<Self> {
+        let p256 = P256Key::from_pkcs8(der).map(|key| Self::P256(key.into()));
+        p256.or_else(|| Some(Self::Rsa(RsaKey::from_pkcs8(der)?.into())))
+    }
+
+    fn sign(&self, message: &[u8]) -> Option<Vec<u8>> {
+        match self {
+            Self::P256(key) => suspend::in_lanes(|| Sign(key.clone(), message.into())),
+            Self::Rsa(key) => suspend::in_lanes(|| Sign(key.clone(), message.into())),
+        }
+    }
+}
+
+impl fmt::Debug for LaneKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("LaneKey")
+    }
 }
 
 impl Key {
@@ -26,7 +56,12 @@ impl Key {
                 &PrivatePkcs8KeyDer::from(der).into(),
             )
         };
-        Ok(Self { key: identity.key.clone(), offer, stock: rsa.map(|der| load(der)).transpose()? })
+        let stock = rsa.map(|der| load(der)).transpose()?;
+        let is_classical = !identity.key.scheme().is_post_quantum();
+        let for_lanes =
+            identity.key_der.as_ref().filter(|_| is_classical && Lanes::detect().is_some());
+        let in_lanes = for_lanes.and_then(|der| LaneKey::load(der));
+        Ok(Self { key: identity.key.clone(), offer, stock, in_lanes })
     }
 
     pub(crate) fn batches_for(&self, offered: &[SignatureScheme]) -> bool {
@@ -44,7 +79,7 @@ impl sign::SigningKey for Key {
         } else {
             return self.stock.as_ref()?.choose_scheme(offered);
         };
-        Some(Box::new(Chosen { key: self.key.clone(), form }))
+        Some(Box::new(Chosen { key: self.key.clone(), form, in_lanes: self.in_lanes.clone() }))
     }
 
     fn algorithm(&self) -> SignatureAlgorithm {
@@ -61,13 +96,17 @@ impl sign::SigningKey for Key {
 struct Chosen {
     key: SigningKey,
     form: Offer,
+    in_lanes: Option<LaneKey>,
 }
 
 impl Signer for Chosen {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
         match self.form {
             Offer::Batch => suspend::sign(&self.key, message),
-            Offer::Plain => self.key.sign_plain(message).map_err(|error| error.to_string()),
+            Offer::Plain => match self.in_lanes.as_ref().and_then(|key| key.sign(message)) {
+                Some(signature) => Ok(signature),
+                None => self.key.sign_plain(message).map_err(|error| error.to_string()),
+            },
         }
         .map_err(Error::General)
     }

@@ -44,15 +44,19 @@
 //! To verify clients, give [`Offer::provider`] to rustls's own `WebPkiClientVerifier`.
 
 mod algorithms;
+mod gather;
 mod handshake;
 mod identities;
 mod key;
+pub mod key_exchange;
+mod key_schedule;
 mod server_verifier;
 mod suspend;
 mod threads;
 mod turn;
 
 pub use algorithms::Offer;
+pub use gather::jobs_done_in_lanes;
 pub use handshake::Handshake;
 pub use identities::Identities;
 pub use server_verifier::ServerVerifier;

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 const HANDSHAKE_COST: Duration = Duration::from_micros(50);
 /// Long enough to gather a large tree.
 const LIGHT_SLICE: Duration = Duration::from_millis(8);
-const PLAIN_SLICE: Duration = Duration::from_millis(2);
+const PLAIN_SLICE: Duration = Duration::from_millis(4);
 /// How far unannounced signatures may run ahead of their share of the time.
 const UNANNOUNCED_LEAD: Duration = Duration::from_millis(100);
 
@@ -45,7 +45,7 @@ impl Admission {
     }
 
     /// For a handshake that came through the light lane and needs a plain signature after all, as
-    /// one with a stale or false ticket does. It cannot wait any more, so those get four fifths of
+    /// one with a false or expired ticket does. It cannot wait any more, so those get four fifths of
     /// the worker's time and are refused beyond that.
     pub(crate) fn allows_unannounced(&self, signature: Duration, now: Instant) -> bool {
         let paid_until = self.unannounced_paid_until.get().max(now);
@@ -108,6 +108,8 @@ impl Lane {
                 let stretch = started.elapsed().div_duration_f32(self.spent.get());
                 self.stretch.update(|earlier| earlier + (stretch - earlier) / 8.0);
             }
+            // Or one stall could keep the lane too short ever to be measured again.
+            self.stretch.update(|earlier| earlier + (1.0 - earlier) / 8.0);
         }
     }
 

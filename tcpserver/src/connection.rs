@@ -22,17 +22,19 @@ use crate::metrics::{Outcome, Refusal};
 use crate::proxy_protocol::{self, Origin};
 use crate::relay::Relay;
 use crate::router::Router;
+use crate::socket::{Kind, Socket, Stream};
 use crate::table::Entrance;
 use crate::tls::{Failure, Visit};
 use crate::trust::Side;
 use crate::warnings;
-use crate::wire::{Stream, Wire};
+use crate::wire::Wire;
 use crate::worker::{LocalTable, Worker};
 
 pub(crate) struct Connection {
     pub(crate) worker: Rc<Worker>,
     pub(crate) table: LocalTable,
     pub(crate) listener: usize,
+    pub(crate) bound: SocketAddr,
     pub(crate) source: SocketAddr,
     /// Of the key that was chosen for it.
     pub(crate) scheme: Option<Scheme>,
@@ -75,7 +77,10 @@ impl Connection {
         let link = match pool {
             None => None,
             Some(pool) => match Box::pin(self.dialler().connect(&pool, &origin)).await {
-                None => return self.report(Stop::Refused(Refusal::NoBackend)),
+                None => {
+                    let _pool = tracing::warn_span!("pool", name = pool.name).entered();
+                    return self.report(Stop::Refused(Refusal::NoBackend));
+                }
                 link => link,
             },
         };
@@ -86,21 +91,29 @@ impl Connection {
         let (backend_stream, backend) = link.map(|it| (it.stream, (it.backend, it.place))).unzip();
         let Origin { server_name, peer, .. } = origin;
         let client_name = peer.and_then(|peer| peer.name);
-        let relay = Relay::new(&limits);
-        let carried = std::pin::pin!(relay.run(stream, backend_stream));
+        let relay = Relay::new(stream, backend_stream, &limits);
+        let carried = std::pin::pin!(relay.run());
         let outcome = match limits.lifetime {
             None => carried.await,
             Some(lifetime) => timeout_at(start + lifetime.0, carried).await.unwrap_or_else(|_| {
                 Err(io::Error::new(ErrorKind::TimedOut, "it reached its lifetime"))
             }),
         };
+        // This is also how a backend's refusal of our certificate arrives, in TLS 1.3.
+        if let Some(error) = outcome.as_ref().err().filter(|it| it.kind() == ErrorKind::InvalidData)
+        {
+            let cause = error.to_string();
+            warnings::sparingly(
+                || tracing::warn!(peer = %source, cause, "TLS failed after the handshake"),
+            );
+        }
         tracing::debug!(
             peer = %source,
             server_name,
             client_name,
             backend = backend.as_ref().map(|(backend, _)| backend.to_string()),
-            from_client = relay.from_client.get(),
-            from_backend = relay.from_backend.get(),
+            from_client = relay.client.bytes_read.get(),
+            from_backend = relay.backend.as_ref().map(|end| end.bytes_read.get()),
             seconds = start.elapsed().as_secs_f64(),
             cause = outcome.err().map(|error| error.to_string()),
             "closed"
@@ -115,13 +128,11 @@ impl Connection {
     async fn admit(&mut self, socket: TcpStream) -> Result<Admitted, Stop> {
         let table = self.table.clone();
         let listener = &table.listeners[self.listener];
-        let mut destination = match listener.address {
-            address if address.ip().is_unspecified() || address.port() == 0 => {
-                canonical(socket.local_addr()?)
-            }
+        let mut destination = match self.bound {
+            address if address.ip().is_unspecified() => canonical(socket.local_addr()?),
             address => address,
         };
-        let mut wire = Wire::new(Box::new(socket), table.limits.buffer_size.0);
+        let mut wire = Wire::new(Socket::new(Kind::Tcp(socket)), table.limits.buffer_size.0);
         if listener.proxy_from.iter().any(|network| network.0.contains(&self.source.ip()))
             && let Some(addresses) = proxy_protocol::read(&mut wire).await?
         {
@@ -166,7 +177,8 @@ impl Connection {
         self.scheme = Some(scheme);
 
         let admission = &self.worker.admission;
-        let is_light = form == Offer::Batch || hello.has_ticket;
+        let is_light =
+            form == Offer::Batch || hello.ticket.starts_with(route.acceptor.ticket_name(identity));
         let has_waited = match is_light {
             true => self.wait_in(&admission.light, Duration::ZERO, Refusal::Queue).await?,
             false => self.wait_in(&admission.plain, signing_time, Refusal::PlainQueue).await?,

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use bsign_rustls::Turn;
 use futures_util::future::{join_all, try_join_all};
 use tokio::net::TcpListener;
@@ -110,7 +110,7 @@ impl Supervisor {
         loop {
             tokio::select! {
                 reload = reloads.recv() => match reload {
-                    Some(Reload { config, _done }) => self.reload(config.map(Arc::new)).await,
+                    Some(Reload { config, _done }) => self.reload("everything", config.map(Arc::new)).await,
                     None => return self.drain().await,
                 },
                 _ = polls.tick() => {
@@ -128,15 +128,16 @@ impl Supervisor {
     /// The configuration file is not read again: someone may be in the middle of editing it.
     async fn reload_files(&mut self, seen: Fingerprint) {
         (self.files, self.next_unprompted_reload) = (seen, Some(Instant::now() + RETRY_AFTER));
-        self.reload(Ok(self.config.clone())).await;
+        self.reload("certificates", Ok(self.config.clone())).await;
     }
 
-    async fn reload(&mut self, config: anyhow::Result<Arc<Config>>) {
+    async fn reload(&mut self, what: &str, config: anyhow::Result<Arc<Config>>) {
         let outcome = async { self.switch_to(config?).await }.await;
         self.control.shared.metrics.count_reload(outcome.is_ok());
         match outcome {
-            Ok(()) => tracing::info!("reloaded"),
+            Ok(()) => tracing::info!(what, "reloaded"),
             Err(error) => tracing::error!(
+                what,
                 cause = format!("{error:#}"),
                 "the reload failed, and changed nothing"
             ),
@@ -160,6 +161,12 @@ impl Supervisor {
         let mut sockets: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
         for wanted in table.listeners.iter().map(|listener| listener.address) {
             let (bound, mut opened) = match unclaimed.iter().position(|(old, _)| *old == wanted) {
+                Some(_)
+                    if table.takes_ipv4_at(wanted)
+                        != self.control.table().takes_ipv4_at(wanted) =>
+                {
+                    bail!("whether {wanted} also serves IPv4 can change only with a restart")
+                }
                 Some(kept) => (unclaimed.remove(kept).1, Vec::new()),
                 None => self
                     .listen(wanted, &table)
@@ -179,6 +186,7 @@ impl Supervisor {
         for (_, address) in addresses.iter().filter(|each| !self.addresses.contains(each)) {
             tracing::info!(%address, "listening");
         }
+        table.expiries.warn_of_past_ones();
         self.addresses = addresses;
         self.monitor(&table);
         self.control.table.replace(table);
@@ -193,9 +201,7 @@ impl Supervisor {
         address: SocketAddr,
         table: &Table,
     ) -> io::Result<(SocketAddr, Vec<TcpListener>)> {
-        let mut others = table.listeners.iter().map(|listener| listener.address);
-        let takes_ipv4 = !others.any(|other| other.is_ipv4() && other.port() == address.port());
-        let sockets = listener::listen(address, takes_ipv4, self.workers.len())?;
+        let sockets = listener::listen(address, table.takes_ipv4_at(address), self.workers.len())?;
         let bound = sockets[0].local_addr()?;
         let registered = self.workers.iter().zip(sockets).map(|(worker, socket)| {
             let _inside = worker.runtime.enter();

@@ -1,7 +1,7 @@
 //! Reads the keys, certificates and CRLs that a configuration names, each once.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -11,7 +11,6 @@ use bsign_engine::{
     Certificate, Identity, SigningKey, printable, read_certificates, read_revocation_lists,
 };
 use nix::time::ClockId;
-use webpki::{CertRevocationList, OwnedCertRevocationList};
 
 use crate::Options;
 use crate::config::{KeyPair, PeerRule};
@@ -22,6 +21,19 @@ use crate::trust::{Issuers, Side, Trust};
 pub(crate) struct Expiries {
     pub(crate) certificates: BTreeMap<String, SystemTime>,
     pub(crate) crls: BTreeMap<String, SystemTime>,
+}
+
+impl Expiries {
+    /// Warns of each file in which something has expired, and says whether there was any.
+    pub(crate) fn warn_of_past_ones(&self) -> bool {
+        let all = self.certificates.iter().chain(&self.crls);
+        let past: Vec<_> = all.filter(|(_, end)| **end <= SystemTime::now()).collect();
+        for (file, end) in &past {
+            let since = humantime::format_rfc3339_seconds(**end);
+            tracing::warn!(file, %since, "a certificate or CRL has expired");
+        }
+        !past.is_empty()
+    }
 }
 
 pub(crate) struct Credentials<'a> {
@@ -46,9 +58,6 @@ impl<'a> Credentials<'a> {
         }
         let (cert, key) = (self.directory.join(&pair.cert), self.directory.join(&pair.key));
         let identity = Identity::load_with(&cert, key, &*self.options.make_key)?;
-        if !identity.chain[0].validity().contains(&SystemTime::now()) {
-            tracing::warn!(file = ?cert, "the certificate has expired, or is not valid yet");
-        }
         self.note_expiry(&cert, &identity.chain);
         Ok(self.identities.entry(pair.clone()).or_insert(identity).clone())
     }
@@ -85,32 +94,22 @@ impl<'a> Credentials<'a> {
         let certificates = read_certificates(&ca)?;
         self.note_expiry(&ca, &certificates);
 
-        let (mut lists, mut scopes, mut ends) = (Vec::new(), HashSet::new(), Vec::new());
+        let mut issuers = Issuers::new(side, self.options.offer(), certificates)
+            .with_context(|| format!("{}: a CA in it cannot be used", printable(&ca)))?;
         for path in crls.iter().map(|path| self.directory.join(path)) {
             for list in read_revocation_lists(&path)? {
-                let (file, issuer) = (printable(&path), list.issuer());
-                let parsed: CertRevocationList<'_> =
-                    OwnedCertRevocationList::from_der(list.as_der())
-                        .with_context(|| format!("{file}: the CRL of {issuer:?} cannot be used"))?
-                        .into();
-                // webpki takes the first that fits, so an older one would hide a revocation.
-                let scope = parsed.issuing_distribution_point().map(<[u8]>::to_vec);
-                ensure!(
-                    scopes.insert((parsed.issuer().to_vec(), scope)),
-                    "{file}: this is a second CRL of {issuer:?}; keep only the newest"
-                );
-                let end = list.next_update().unwrap_or(SystemTime::UNIX_EPOCH);
-                if end <= SystemTime::now() {
-                    tracing::warn!(file, "the CRL has expired, so its CA's peers are refused");
-                }
+                let file = printable(&path);
+                let end = issuers.add_crl(&list).with_context(|| file.clone())?.expires;
                 let earliest = self.expiries.crls.entry(file).or_insert(end);
                 *earliest = end.min(*earliest);
-                lists.push(parsed);
-                ends.push(end);
             }
         }
-        Issuers::new(side, self.options.offer(), certificates, lists, ends.into_iter().min())
-            .with_context(|| format!("{}: a CA in it cannot be used", printable(&ca)))
+        ensure!(
+            !issuers.lacks_every_root_crl(),
+            "{}: none of the CRLs is from a root CA in it",
+            printable(&ca)
+        );
+        Ok(issuers)
     }
 
     fn note_expiry(&mut self, file: &Path, certificates: &[Certificate]) {

@@ -78,8 +78,8 @@ impl Assembler {
 pub struct Hello<'a> {
     /// In printable ASCII.
     pub server_name: Option<&'a str>,
-    /// Whether it brings a session to resume, genuine or not.
-    pub has_ticket: bool,
+    /// The session that it wants to resume, genuine or not. It may be empty.
+    pub ticket: &'a [u8],
     /// Whether it offers TLS 1.3.
     pub has_tls13: bool,
     suites: Cursor<'a>,
@@ -94,7 +94,7 @@ impl<'a> Hello<'a> {
         let mut hello = Self { suites: input.vector(2)?, ..Self::default() };
         let _compression = input.vector(1)?;
         let mut extensions = if input.0.is_empty() { input } else { input.vector(2)? };
-        let (mut has_tls12_ticket, mut has_psk) = (false, false);
+        let (mut tls12_ticket, mut first_psk) = Default::default();
         while !extensions.0.is_empty() {
             let (kind, mut body) = (extensions.uint(2)?, extensions.vector(2)?);
             match kind {
@@ -102,15 +102,15 @@ impl<'a> Hello<'a> {
                 SUPPORTED_GROUPS => hello.groups = body.vector(2)?,
                 SIGNATURE_ALGORITHMS => hello.schemes = body.vector(2)?,
                 ALPN => hello.protocols = body.vector(2)?,
-                SESSION_TICKET => has_tls12_ticket = !body.0.is_empty(),
-                PRE_SHARED_KEY => has_psk = true,
+                SESSION_TICKET => tls12_ticket = body.0,
+                PRE_SHARED_KEY => first_psk = body.vector(2)?.vector(2)?.0,
                 SUPPORTED_VERSIONS => {
                     hello.has_tls13 = body.vector(1)?.codes().any(|v| v == TLS_1_3)
                 }
                 _ => {}
             }
         }
-        hello.has_ticket = if hello.has_tls13 { has_psk } else { has_tls12_ticket };
+        hello.ticket = if hello.has_tls13 { first_psk } else { tls12_ticket };
         Some(hello)
     }
 

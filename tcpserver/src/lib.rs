@@ -21,6 +21,7 @@ mod proxy_protocol;
 mod relay;
 mod router;
 mod server;
+mod socket;
 mod table;
 mod tls;
 mod trust;

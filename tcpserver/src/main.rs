@@ -29,9 +29,8 @@ fn main() -> ExitCode {
     }
     let (outcome, status) = match load(&args) {
         Err(error) => (Err(error), 2),
-        Ok(_) if args.check => {
-            tracing::info!("the configuration is good");
-            (Ok(()), 0)
+        Ok(loaded) if args.check => {
+            (loaded.check_expiry().map(|()| tracing::info!("the configuration is good")), 1)
         }
         Ok(loaded) => (serve(loaded, &args), 1),
     };

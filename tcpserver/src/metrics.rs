@@ -7,8 +7,8 @@ use bsign_engine::{Scheme, TreeReport};
 use bsign_rustls::Offer;
 use prometheus::core::Collector;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
-    exponential_buckets,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder, exponential_buckets,
 };
 use strum::{IntoStaticStr, VariantArray};
 
@@ -40,7 +40,7 @@ impl From<Result<&Established, &Failure>> for Outcome {
             Ok(Established { signed: Some(Offer::Batch), .. }) => Self::Batch,
             Ok(Established { signed: Some(Offer::Plain), .. }) => Self::Plain,
             Ok(_) => Self::Unsigned,
-            Err(Failure::Distrust(_)) => Self::Denied,
+            Err(Failure::Distrust(_) | Failure::DistrustOf(..)) => Self::Denied,
             Err(Failure::PlainBudget) => Self::Overloaded,
             Err(Failure::Io(error)) => match error.kind() {
                 ErrorKind::InvalidData | ErrorKind::OutOfMemory | ErrorKind::Other => Self::Failed,
@@ -68,6 +68,7 @@ pub(crate) struct Metrics {
     handshakes: IntCounterVec,
     refusals: IntCounterVec,
     reloads: IntCounterVec,
+    last_reload_failed: IntGauge,
     tree_size: HistogramVec,
     signing_time: HistogramVec,
     queue_time: HistogramVec,
@@ -98,6 +99,10 @@ impl Metrics {
             handshakes: counter("handshakes_total", "Handshakes", &["role", "scheme", "outcome"])?,
             refusals: counter("refused_total", "Connections turned away", &["reason"])?,
             reloads: counter("reloads_total", "Reloads", &["outcome"])?,
+            last_reload_failed: add(
+                &registry,
+                IntGauge::new("last_reload_failed", "1 until a reload applies")?,
+            )?,
             tree_size: histogram("tree_size", "Handshakes in a tree", 1.0, 13)?,
             signing_time: histogram("signing_seconds", "Time to build and sign a tree", 25e-6, 17)?,
             queue_time: histogram("queue_seconds", "The longest wait in a tree", 25e-6, 17)?,
@@ -127,6 +132,7 @@ impl Metrics {
     }
 
     pub(crate) fn count_reload(&self, is_applied: bool) {
+        self.last_reload_failed.set((!is_applied).into());
         self.reloads.with_label_values(&[if is_applied { "applied" } else { "failed" }]).inc();
     }
 
@@ -150,6 +156,9 @@ impl Metrics {
         ] {
             gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as i64);
         }
+
+        let in_lanes = IntCounter::new("lane_jobs_total", "Jobs that were done eight at a time")?;
+        add(&now, in_lanes)?.inc_by(bsign_rustls::jobs_done_in_lanes());
 
         let up = gauge("backend_up", "Whether a backend is up", &["pool", "backend"])?;
         let open = gauge("backend_connections", "Connections to a backend", &["pool", "backend"])?;

@@ -29,6 +29,8 @@ pub(crate) struct Route {
 pub(crate) enum NoRoute {
     #[error("no route serves the name {0:?}")]
     Name(String),
+    #[error("the client sent no SNI, and every route has `names`")]
+    NoName,
     #[error("no route serves any ALPN protocol that the client offers")]
     Protocol,
 }
@@ -36,7 +38,7 @@ pub(crate) enum NoRoute {
 impl NoRoute {
     /// A fatal alert record: `unrecognized_name` (RFC 6066) or `no_application_protocol` (RFC 7301).
     pub(crate) fn alert(&self) -> [u8; 7] {
-        [21, 3, 3, 0, 2, 2, if matches!(self, Self::Name(_)) { 112 } else { 120 }]
+        [21, 3, 3, 0, 2, 2, if matches!(self, Self::Protocol) { 120 } else { 112 }]
     }
 }
 
@@ -61,7 +63,8 @@ impl Router {
         let named =
             name.and_then(|name| HostPattern::matching(name).find_map(|it| self.named.get(&it)));
         let routes = named.unwrap_or(&self.for_other_names);
-        let unknown_name = || NoRoute::Name(hello.server_name.unwrap_or_default().into());
+        let unknown_name =
+            || hello.server_name.map_or(NoRoute::NoName, |name| NoRoute::Name(name.into()));
         let first = routes.first().ok_or_else(unknown_name)?;
 
         let is_offered = |it: &&Protocol| hello.protocols().any(|each| each == it.0.as_bytes());

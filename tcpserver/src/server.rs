@@ -108,6 +108,15 @@ impl Loaded {
         Ok(Self { shared, config, files, table })
     }
 
+    /// Fails if a certificate or CRL has expired. A server would still start with those.
+    pub fn check_expiry(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !self.table.expiries.warn_of_past_ones(),
+            "renew or remove what has expired"
+        );
+        Ok(())
+    }
+
     /// Listens, and serves on threads of its own.
     pub fn serve(self) -> anyhow::Result<Server> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -1,7 +1,7 @@
 //! A loaded configuration. It never changes: a reload swaps it whole.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -53,6 +53,13 @@ struct Loader<'a> {
 }
 
 impl Table {
+    /// `[::]` serves both families, unless an IPv4 listener has its port.
+    pub(crate) fn takes_ipv4_at(&self, address: SocketAddr) -> bool {
+        let mut others = self.listeners.iter().map(|listener| listener.address);
+        address.ip() != Ipv6Addr::UNSPECIFIED
+            || !others.any(|other| other.is_ipv4() && other.port() == address.port())
+    }
+
     pub(crate) fn load(
         config: &Config,
         options: &Options,

@@ -6,23 +6,18 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
-
-/// Any connection, with or without TLS.
-pub(crate) type Stream = Box<dyn Duplex>;
+use crate::socket::{Duplex, Socket};
 
 /// Both TLS stacks ask for a few kilobytes at a time. Here that costs one large system call.
 pub(crate) struct Wire {
-    socket: Stream,
+    socket: Socket,
     buffer_size: usize,
     held: Vec<u8>,
     consumed: usize,
 }
 
 impl Wire {
-    pub(crate) fn new(socket: Stream, buffer_size: usize) -> Self {
+    pub(crate) fn new(socket: Socket, buffer_size: usize) -> Self {
         Self { socket, buffer_size, held: Vec::new(), consumed: 0 }
     }
 
@@ -48,6 +43,12 @@ impl Wire {
         let mut arrived = Vec::with_capacity(self.buffer_size);
         ready!(pin!(self.socket.read_buf(&mut arrived)).poll(context))?;
         Poll::Ready(Ok(arrived))
+    }
+}
+
+impl Duplex for Wire {
+    fn socket(&mut self) -> &mut Socket {
+        &mut self.socket
     }
 }
 
@@ -84,10 +85,7 @@ impl AsyncWrite for Wire {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        match parts {
-            [only] => self.poll_write(context, only),
-            _ => Pin::new(&mut self.socket).poll_write_vectored(context, parts),
-        }
+        Pin::new(&mut self.socket).poll_write_vectored(context, parts)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use bsign_rustls::Turn;
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{self, Handle, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
@@ -91,7 +92,8 @@ impl Worker {
             for (index, (address, socket)) in update.sockets.into_iter().enumerate() {
                 if let Some(socket) = socket {
                     let target = Rc::new(RefCell::new((table.clone(), index)));
-                    let task = spawn_local(self.clone().accept_all(socket, target.clone()));
+                    let task =
+                        spawn_local(self.clone().accept_all(socket, address, target.clone()));
                     accepting.insert(address, (target, task.abort_handle()));
                 } else if let Some((target, task)) = earlier.remove(&address) {
                     target.replace((table.clone(), index));
@@ -113,16 +115,21 @@ impl Worker {
         }
     }
 
-    async fn accept_all(self: Rc<Self>, socket: TcpListener, target: Target) {
+    async fn accept_all(self: Rc<Self>, socket: TcpListener, bound: SocketAddr, target: Target) {
         for count in 1usize.. {
             if count % ACCEPTS_PER_TURN == 0 {
                 yield_now().await;
             }
+            // With even the light lane full, refusing costs least before the runtime knows the socket.
+            let is_full = self.admission.light.is_full(target.borrow().0.lane_limits);
+            if is_full && let Ok((_, source)) = SockRef::from(&socket).accept_raw() {
+                self.refuse(source.as_socket().unwrap_or(bound), Refusal::Queue);
+                continue;
+            }
             let (stream, source) = unconstrained(listener::accept(|| socket.accept())).await;
-            let source = listener::canonical(source);
+            let (worker, source) = (self.clone(), listener::canonical(source));
             let (table, listener) = target.borrow().clone();
-            let connection =
-                Connection { worker: self.clone(), table, listener, source, scheme: None };
+            let connection = Connection { worker, table, listener, bound, source, scheme: None };
             if let Err(reason) = self.start(connection, stream) {
                 self.refuse(source, reason);
             }
@@ -131,10 +138,6 @@ impl Worker {
 
     fn start(self: &Rc<Self>, connection: Connection, stream: TcpStream) -> Result<(), Refusal> {
         let (table, metrics) = (&connection.table, &self.shared.metrics);
-        // With even the light lane full, reading the hello would only make the refusal dearer.
-        if self.admission.light.is_full(table.lane_limits) {
-            return Err(Refusal::Queue);
-        }
         let open = metrics.connections.take_within(table.max_connections);
         let open = open.ok_or(Refusal::Connections)?;
         let in_flight = metrics.handshakes_in_flight.take_within(table.limits.handshakes.get());

@@ -30,3 +30,12 @@ pub fn assert_mentions(text: &str, expected: &[&str]) {
         assert!(text.contains(part), "{part:?} is missing from {text:?}");
     }
 }
+
+/// For a test that needs AVX-512 IFMA. It says so past the harness's capture, if it cannot run.
+pub fn only_with_lanes<T>(lanes: Option<T>) -> Option<T> {
+    if lanes.is_none() {
+        let note = format!("not run without lanes: {}\n", std::thread::current().name().unwrap());
+        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+    }
+    lanes
+}

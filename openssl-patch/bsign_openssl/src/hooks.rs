@@ -1,4 +1,4 @@
-//! Callbacks of stock OpenSSL that the `openssl` crate does not wrap.
+//! Callbacks and ticket keys of stock OpenSSL that the `openssl` crate does not wrap.
 
 use std::ffi::{c_int, c_uchar, c_void};
 use std::{ptr, slice};
@@ -10,6 +10,7 @@ use openssl::ssl::{SslContextBuilder, SslRef};
 use openssl::stack::StackRef;
 use openssl::x509::{X509, X509StoreContextRef, X509VerifyResult};
 use openssl_sys::{SSL, SSL_CTX, SSL_SESSION, X509_STORE_CTX, stack_st_X509};
+use zeroize::Zeroizing;
 
 use crate::api::check;
 
@@ -91,6 +92,22 @@ pub fn set_hooks<H: Hooks>(context: &mut SslContextBuilder) -> Result<(), ErrorS
         SSL_CTX_set_cert_cb(context, may_sign::<H>, unused);
         check(SSL_CTX_set_session_ticket_cb(context, write_note::<H>, read_note::<H>, unused))
     }
+}
+
+/// What the context's session tickets start with.
+pub fn ticket_key_name(context: &SslContextBuilder) -> Result<[u8; 16], ErrorStack> {
+    const GET_TICKET_KEYS: c_int = 58;
+    let mut name_and_keys = Zeroizing::new([[0u8; 16]; 5]);
+    // SAFETY: the builder owns the context, and OpenSSL writes the 80 bytes that it is given.
+    check(unsafe {
+        openssl_sys::SSL_CTX_ctrl(
+            context.as_ptr(),
+            GET_TICKET_KEYS,
+            80,
+            name_and_keys.as_mut_ptr().cast(),
+        ) as c_int
+    })?;
+    Ok(name_and_keys[0])
 }
 
 extern "C" fn check_chain<H: Hooks>(store: *mut X509_STORE_CTX, _: *mut c_void) -> c_int {

@@ -25,5 +25,5 @@ mod stream;
 mod transport;
 
 pub use api::{BatchConnection, BatchContext, WANT_BATCH_SIGNATURE, WakingStream};
-pub use hooks::{Hooks, set_hooks};
+pub use hooks::{Hooks, set_hooks, ticket_key_name};
 pub use stream::TlsStream;

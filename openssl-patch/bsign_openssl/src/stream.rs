@@ -73,6 +73,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream<S> {
         self.inner.ssl()
     }
 
+    /// The socket. Reading or writing it would corrupt the connection.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.inner.get_mut().socket
+    }
+
     fn poll_ssl<T>(
         &mut self,
         context: &Context<'_>,

@@ -15,10 +15,11 @@ use crate::config::Endpoint;
 use crate::limits::Place;
 use crate::metrics::Metrics;
 use crate::proxy_protocol::{self, Origin};
+use crate::socket::{Kind, Socket, Stream, set_tcp_options};
 use crate::tls::{Failure, Visit};
 use crate::trust::Side;
 use crate::warnings;
-use crate::wire::{Stream, Wire};
+use crate::wire::Wire;
 
 /// No further backend is tried after this many connect timeouts.
 const MAX_TIMEOUTS: u32 = 3;
@@ -86,11 +87,11 @@ impl Dialler<'_> {
         backend: &Backend,
         origin: &Origin,
     ) -> Result<Stream, Failure> {
-        let mut socket = backend.location.connect().await?;
+        let mut socket = Socket::new(backend.location.connect().await?);
         if let Some(version) = pool.settings.send_proxy {
             socket.write_all(&proxy_protocol::header(version, origin)?).await?;
         }
-        let Some(tls) = &pool.tls else { return Ok(socket) };
+        let Some(tls) = &pool.tls else { return Ok(Box::new(socket)) };
 
         let name = tls.name.clone().or_else(|| backend.location.name());
         let name = name.ok_or_else(|| io::Error::other("there is no name to check"))?;
@@ -108,15 +109,15 @@ fn is_our_shortage(error: &io::Error) -> bool {
 }
 
 impl Location {
-    async fn connect(&self) -> io::Result<Stream> {
+    async fn connect(&self) -> io::Result<Kind> {
         let address = match &self.listed_as {
-            Endpoint::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            Endpoint::Unix(path) => return UnixStream::connect(path).await.map(Kind::Unix),
             Endpoint::Address(address) => *address,
             Endpoint::Name(..) => self.resolved.ok_or(ErrorKind::NotFound)?,
         };
         let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        Ok(Box::new(socket))
+        set_tcp_options((&socket).into())?;
+        Ok(Kind::Tcp(socket))
     }
 
     fn name(&self) -> Option<ServerName<'static>> {

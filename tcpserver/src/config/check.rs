@@ -1,10 +1,10 @@
 //! Finds the mistakes that span several keys.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use toml::Spanned;
 
-use super::{Config, Endpoint, Listener, Pool, Route};
+use super::{Config, Endpoint, Listener, Pool, ProxyVersion, Route};
 
 type Mistake = Spanned<String>;
 
@@ -43,10 +43,20 @@ impl Config {
                  listen on loopback, or set `allow_remote_plaintext = true`",
             )?;
         }
-        let mut claimed = HashSet::new();
+        let (mut claimed, mut is_guarded) = (HashSet::new(), HashMap::new());
         for place in &listener.routes {
             self.check_route(place)?;
             let route = place.get_ref();
+            if let Some(name) = &route.pool {
+                let guards = route.clients.is_some();
+                require(
+                    *is_guarded.entry(name).or_insert(guards) == guards
+                        || self.pool(name)?.send_proxy == Some(ProxyVersion::V2),
+                    place,
+                    "one route to this pool has `clients` and another has not, and clients choose \
+                     their route; if that is meant, give the pool `send_proxy = \"v2\"` or use two pools",
+                )?;
+            }
             for name in each_or_none(&route.names) {
                 for protocol in each_or_none(&route.alpn) {
                     let name_text = name.map_or("every other name".into(), ToString::to_string);
@@ -71,6 +81,11 @@ impl Config {
             route.clients.as_ref().is_none_or(|clients| !clients.allow.is_empty()),
             place,
             r#"`clients` has a CA but no rule; list names in `allow`, or "*" for all that it certified"#,
+        )?;
+        require(
+            route.pool.is_some() != route.echo || self.pools.is_empty(),
+            place,
+            "a route needs either `pool` or `echo = true`",
         )?;
         route.pool.iter().try_for_each(|name| self.pool(name).map(drop))
     }

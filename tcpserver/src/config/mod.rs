@@ -58,6 +58,7 @@ pub struct Route {
     pub certificates: Vec<KeyPair>,
     pub clients: Option<Clients>,
     pub pool: Option<Spanned<String>>,
+    pub echo: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -96,7 +97,7 @@ pub enum Balance {
     LeastConnections,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ProxyVersion {
     V1,
@@ -191,9 +192,25 @@ impl Config {
             let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
             anyhow!("{file}:{line}: {}", printable(message.as_ref()))
         };
-        let config: Self = toml::from_str(&text)
-            .map_err(|error| blame(error.span().unwrap_or_default().start, error.message()))?;
+        let config: Self = toml::from_str(&text).map_err(|error| {
+            blame(error.span().unwrap_or_default().start, &with_hint(error.message()))
+        })?;
         config.check().map_err(|mistake| blame(mistake.span().start, mistake.get_ref()))?;
         Ok(Self { directory: path.parent().unwrap_or(path).into(), ..config })
     }
+}
+
+/// For the mistakes that the library describes only by their types.
+fn with_hint(message: &str) -> String {
+    let hint = match message.split_once(", expected ") {
+        Some(("invalid type: map", "a sequence")) => {
+            "; write [[listener]] and [[listener.route]], but [pool.NAME]"
+        }
+        Some((found, "a string")) if found.contains("integer") => {
+            r#", such as "600s" or "127.0.0.1:8443""#
+        }
+        None if message == "wanted string or table" => r#"; write a name in quotes, such as "v2""#,
+        _ => "",
+    };
+    format!("{message}{hint}")
 }

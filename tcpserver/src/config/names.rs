@@ -106,6 +106,10 @@ impl FromStr for PeerRule {
         if text == "*" {
             return Ok(Self::Anyone);
         }
+        ensure!(
+            !text.contains('='),
+            "a rule is a DNS name or a SPIFFE ID; the subject is never matched"
+        );
         if !text.contains('/') {
             return text.parse().map(Self::Dns);
         }

@@ -20,9 +20,9 @@ impl FromStr for ListenAddress {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        let mut found = text
-            .to_socket_addrs()
-            .map_err(|error| anyhow!("write HOST:PORT, such as 127.0.0.1:8443 ({error})"))?;
+        let mut found = text.to_socket_addrs().map_err(|error| {
+            anyhow!("write HOST:PORT, such as 127.0.0.1:8443, or 0.0.0.0:8443 for all ({error})")
+        })?;
         found.next().map(Self).context("the name has no address")
     }
 }
@@ -99,6 +99,7 @@ impl FromStr for Protocol {
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
         ensure!((1..=255).contains(&text.len()), "an ALPN protocol has 1 to 255 bytes");
+        ensure!(!text.contains(','), r#"write protocols as a list, such as ["h2", "http/1.1"]"#);
         Ok(Self(text.into()))
     }
 }

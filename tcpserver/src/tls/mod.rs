@@ -14,8 +14,9 @@ use futures_util::future::LocalBoxFuture;
 pub(crate) use self::visit::{Failure, Visit};
 use crate::config::Protocol;
 use crate::hello::Hello;
+use crate::socket::Stream;
 use crate::trust::Trust;
-use crate::wire::{Stream, Wire};
+use crate::wire::Wire;
 
 /// The library that runs the handshakes and the records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -51,12 +52,17 @@ pub(crate) struct Established {
     pub(crate) peer_certificate: Option<CertificateDer<'static>>,
 }
 
+pub(crate) type TicketName = [u8; 16];
+
 /// It runs within [`Visit::run`], as part of the worker's `turn` if batching is on.
 pub(crate) type Handshake<'a> = LocalBoxFuture<'a, io::Result<Established>>;
 
 /// One route's side of handshakes. It has ticket keys of its own, so a session resumes only under
 /// the CAs, CRLs and rules that it began with.
 pub(crate) trait Acceptor: Send + Sync {
+    /// What its tickets start with, in the clear.
+    fn ticket_name(&self, identity: usize) -> &TicketName;
+
     fn accept<'a>(
         &'a self,
         wire: Wire,
@@ -91,11 +97,4 @@ impl Tls {
             Self::Openssl => Box::new(openssl::Client::new(setup)?),
         })
     }
-}
-
-/// Clients choose their certificate by the CAs that we name. A long list would not fit the message,
-/// and a part of it would mislead them.
-fn names_issuers(clients: &Trust) -> bool {
-    let issuers = &clients.issuers;
-    issuers.anchors.len() == issuers.certificates.len() && issuers.anchors.len() <= 32
 }

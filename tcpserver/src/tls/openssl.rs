@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::LazyLock;
 
 use bsign_engine::{Engine, Identity, Scheme};
-use bsign_openssl::{BatchConnection, BatchContext, Hooks, TlsStream, set_hooks};
+use bsign_openssl::{BatchConnection, BatchContext, Hooks, TlsStream, set_hooks, ticket_key_name};
 use bsign_rustls::{Offer, Turn};
 use openssl::error::ErrorStack;
 use openssl::ex_data::Index;
@@ -18,8 +18,9 @@ use openssl_sys as codes;
 use rustls::pki_types::ServerName;
 
 use super::visit::{self, TicketNote};
-use super::{Acceptor, ClientSetup, Connector, Established, Handshake, ServerSetup};
+use super::{Acceptor, ClientSetup, Connector, Established, Handshake, ServerSetup, TicketName};
 use crate::hello::Hello;
+use crate::socket::{Duplex, Socket};
 use crate::trust::Distrust;
 use crate::wire::Wire;
 
@@ -32,7 +33,7 @@ static BATCH_SCHEME: LazyLock<Index<SslContext, Scheme>> =
     LazyLock::new(|| SslContext::new_ex_index().expect("only a lack of memory fails this"));
 
 /// A context for each identity, since the choice among them is not left to OpenSSL.
-pub(super) struct Server(Vec<SslContext>);
+pub(super) struct Server(Vec<(SslContext, TicketName)>);
 
 pub(super) struct Client(SslContext);
 
@@ -67,7 +68,10 @@ impl Server {
             .map(Self)
     }
 
-    fn context(identity: &Identity, setup: &ServerSetup<'_>) -> Result<SslContext, ErrorStack> {
+    fn context(
+        identity: &Identity,
+        setup: &ServerSetup<'_>,
+    ) -> Result<(SslContext, TicketName), ErrorStack> {
         let mut context = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
         configure(&mut context, Some(identity), setup.engine)?;
         // Our order puts RSA-PSS with SHA-256 first, which the engine signs faster than OpenSSL.
@@ -80,8 +84,7 @@ impl Server {
             context.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
             // OpenSSL resumes a verified session only if the context has some id.
             context.set_session_id_context(b"tcpserver")?;
-            for ca in clients.issuers.certificates.iter().filter(|_| super::names_issuers(clients))
-            {
+            for ca in clients.issuers.to_name() {
                 context.add_client_ca(&*X509::from_der(ca.as_der())?)?;
             }
         }
@@ -95,11 +98,16 @@ impl Server {
                 theirs.ok_or(AlpnError::ALERT_FATAL)
             });
         }
-        Ok(context.build().into_context())
+        let ticket_name = ticket_key_name(&context)?;
+        Ok((context.build().into_context(), ticket_name))
     }
 }
 
 impl Acceptor for Server {
+    fn ticket_name(&self, identity: usize) -> &TicketName {
+        &self.0[identity].1
+    }
+
     fn accept<'a>(
         &'a self,
         wire: Wire,
@@ -108,7 +116,7 @@ impl Acceptor for Server {
         turn: Option<&'a Turn>,
     ) -> Handshake<'a> {
         Box::pin(async move {
-            let ssl = Ssl::new(&self.0[identity])?;
+            let ssl = Ssl::new(&self.0[identity].0)?;
             TlsStream::accept(ssl, wire, || submitted(turn)).await.map(established)
         })
     }
@@ -162,6 +170,12 @@ fn established(stream: TlsStream<Wire>) -> Established {
         signed: has_signed.then_some(form),
         peer_certificate: ssl.peer_certificate().and_then(|it| it.to_der().ok()).map(Into::into),
         stream: Box::new(stream),
+    }
+}
+
+impl Duplex for TlsStream<Wire> {
+    fn socket(&mut self) -> &mut Socket {
+        self.get_mut().socket()
     }
 }
 

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use bsign_engine::Certificate;
 use bsign_rustls::Offer;
 use rustls::pki_types::{CertificateDer, ServerName};
 
@@ -24,6 +25,8 @@ tokio::task_local! {
 pub(crate) enum Failure {
     #[error(transparent)]
     Distrust(#[from] Distrust),
+    #[error("{0} ({1})")]
+    DistrustOf(Distrust, String),
     #[error("too many handshakes need a plain signature")]
     PlainBudget,
     #[error(transparent)]
@@ -72,9 +75,21 @@ pub(super) fn check_chain(chain: &[CertificateDer<'_>]) -> Result<(), Distrust> 
         let trust = visit.trust.as_ref().ok_or(Distrust::UnknownIssuer)?;
         let verdict = trust.verify(chain, visit.dialled.as_ref());
         visit.good_until.set(verdict.as_ref().ok().copied());
-        verdict.map(drop).inspect_err(|distrust| visit.failure.set(Some(distrust.clone().into())))
+        verdict
+            .map(drop)
+            .inspect_err(|distrust| visit.failure.set(Some(name_the_peer(distrust.clone(), chain))))
     };
     VISIT.try_with(check).unwrap_or(Err(Distrust::UnknownIssuer))
+}
+
+fn name_the_peer(distrust: Distrust, chain: &[CertificateDer<'_>]) -> Failure {
+    match chain.first().and_then(|leaf| Certificate::from_der(&leaf[..]).ok()) {
+        Some(leaf) => Failure::DistrustOf(
+            distrust,
+            format!("{:.200}, from {:.200}", leaf.subject(), leaf.issuer()),
+        ),
+        None => distrust.into(),
+    }
 }
 
 pub(super) fn may_sign(form: Offer) -> bool {

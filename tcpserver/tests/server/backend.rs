@@ -64,6 +64,18 @@ pub fn echoing() -> SocketAddr {
     backend(|mut socket| io::copy(&mut { socket }, &mut socket).map(drop))
 }
 
+/// Sends `greeting`, and answers the first byte with a reset.
+pub fn resetting(greeting: &'static [u8]) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        for mut socket in listener.incoming().map(Result::unwrap) {
+            socket.write_all(greeting).and_then(|()| socket.peek(&mut [0])).unwrap();
+        }
+    });
+    address
+}
+
 /// A loopback address that no other test uses, so that its ports stay free.
 pub fn private_host() -> String {
     use std::sync::atomic::{AtomicU8, Ordering};

@@ -140,7 +140,7 @@ fn a_backend_may_be_a_unix_socket(stack: &str) {
 fn tls_to_a_backend_carries_the_name_and_the_protocol(stack: &str) {
     let ca = Ca::new(Scheme::ML_DSA_44);
     let inner = format!(
-        "{LISTENER}{ROUTE}names = ['inner.test']\nalpn = ['http/1.1']\n\
+        "{LISTENER}{ROUTE}names = ['inner.test']\nalpn = ['http/1.1']\necho = true\n\
          {ROUTE}names = ['inner.test']\nalpn = ['h2']\npool = 'p'\n[pool.p]\nbackends = ['{}']",
         named('h')
     );

@@ -5,7 +5,7 @@ use std::process::Command;
 use bsign_engine::Scheme;
 use testkit::{Ca, Files, identity, run};
 
-use crate::pki::crl;
+use crate::pki::{LAPSED, crl};
 use crate::server::{LISTENER, ROUTE, Server, tcpserver, to_pool};
 
 fn a_mistake_is_named_at_start_up(stack: &str) {
@@ -35,6 +35,7 @@ fn a_mistake_is_named_at_start_up(stack: &str) {
 fn check_gives_the_line_and_the_cause() {
     let (ca, files) = (Ca::new(Scheme::ECDSA_P256), Files::of(&identity(Scheme::ED25519)));
     files.write("crl.pem", crl(&ca, &[], "-crldays 1"));
+    files.write("namesake.pem", Ca::new(Scheme::ECDSA_P256).certificate().to_pem());
     let good = format!("{LISTENER}{ROUTE}");
     let pool = |keys: &str| to_pool(&format!("backends = ['a:1']\n{keys}"));
     let clients = |keys: &str| format!("{good}clients = {{ ca = 'cert.pem', {keys} }}");
@@ -58,11 +59,40 @@ fn check_gives_the_line_and_the_cause() {
         (clients("allow = ['spiffe://a/b*']"), "c.toml:5: \"spiffe://a/b*\" is not a SPIFFE ID"),
         (clients("allow = ['*'], crls = ['key.pem']"), "key.pem: the file holds no CRL"),
         (clients("allow = ['*'], crls = ['crl.pem', 'crl.pem']"), "crl.pem: this is a second CRL"),
+        (
+            clients("allow = ['*'], crls = ['crl.pem']").replace("ca = 'cert", "ca = 'namesake"),
+            "crl.pem: the CRL names",
+        ),
+        (
+            pool("").replace("pool = 'p'", ""),
+            "c.toml:3: a route needs either `pool` or `echo = true`",
+        ),
+        (
+            pool(&format!(
+                "{ROUTE}alpn = ['h2']\npool = 'p'\nclients = {{ ca = 'ca.pem', allow = ['*'] }}"
+            )),
+            "c.toml:8: one route to this pool has `clients` and another has not",
+        ),
+        (clients("allow = ['*'], crls = ['crl.pem']"), "cert.pem: none of the CRLs is from a root"),
+        (
+            "[listener]".into(),
+            "c.toml:1: invalid type: map, expected a sequence; write [[listener]]",
+        ),
+        (format!("{good}[limits]\nidle_timeout = 600"), r#"expected a string, such as "600s""#),
+        (pool("send_proxy = true"), "write a name in quotes"),
         (open_to_all.into(), "c.toml:1: whoever reaches this address"),
     ] {
         files.write("c.toml", config);
         run(&mut tcpserver(&files, "--config c.toml --check")).fails(2, &[expected]);
     }
+    files.write("ca.pem", ca.certificate().to_pem());
+    files.write("crl.pem", crl(&ca, &[], LAPSED));
+    files.write(
+        "c.toml",
+        clients("allow = ['*'], crls = ['crl.pem']").replace("ca = 'cert", "ca = 'ca"),
+    );
+    run(&mut tcpserver(&files, "--config c.toml --check")).fails(1, &["crl.pem", "2020-01-02"]);
+
     let ran = run(&mut tcpserver(&files, "--config key.pem --check"));
     ran.fails(2, &["key.pem:1: "]);
     assert!(!ran.stderr.contains(files.read("key.pem").lines().nth(1).unwrap()));

@@ -108,22 +108,31 @@ fn a_plain_flood_is_shed_while_batched_resumed_and_open_connections_go_on(stack:
     let server = Server::run(stack, files, args, &identity.chain);
     let plain = || Client { offer: Offer::Plain, ..Client::trusting(&server.trusted) }.build();
 
-    // A ticket gets a hello into the light lane, but one that does not work earns it nothing.
-    let with_ticket = plain();
-    assert_echoes(&mut with_ticket.connect(server.address));
-    let stale_ticket = with_ticket.hello();
+    let with_ticket = || {
+        let client = plain();
+        assert_echoes(&mut client.connect(server.address));
+        client.hello()
+    };
+    let stale_ticket = with_ticket();
     server.reloads("applied", || server.process.signal(nix::sys::signal::SIGHUP));
+    // This one gets into the light lane, which earns it nothing.
+    let mut false_ticket = with_ticket();
+    *false_ticket.iter_mut().nth_back(80).unwrap() ^= 1;
 
-    let refusals =
-        [r#"refused_total{reason="plain_queue"}"#, r#"handshakes_total{outcome="overloaded""#];
-    for (hello, refusal) in [plain().hello(), stale_ticket].iter().zip(refusals) {
+    let queued = r#"refused_total{reason="plain_queue"}"#;
+    let unannounced = r#"handshakes_total{outcome="overloaded""#;
+    for (hello, refusal) in
+        [(&plain().hello(), queued), (&stale_ticket, queued), (&false_ticket, unannounced)]
+    {
+        assert_eq!(server.metric(unannounced), 0.0, "an honest client was not allowed to wait");
+        let refused_before = server.metric(refusal);
         let (resuming, is_over) = (plain(), AtomicBool::new(false));
         let mut established = resuming.connect(server.address);
         assert_echoes(&mut established);
         thread::scope(|scope| {
             scope.spawn(|| flood(&server, hello, &is_over));
             let others = scope.spawn(|| {
-                eventually("the flood is shed", || server.metric(refusal) > 100.0);
+                eventually("the flood is shed", || server.metric(refusal) > refused_before + 100.0);
                 for _ in 0..5 {
                     let mut resumed = resuming.connect(server.address);
                     assert_echoes(&mut resumed);

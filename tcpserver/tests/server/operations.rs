@@ -71,6 +71,7 @@ fn the_old_pair_serves_until_both_new_files_are_there(stack: &str) {
     server.reloads("failed", || server.files.write_pair("unused.pem", "key.pem", &new));
     server.process.word_after("key.pem: the key does not belong");
     assert!(presents(&server, &old));
+    assert_eq!(server.metric("last_reload_failed"), 1.0);
     server.reloads("applied", || server.files.write_pair("cert.pem", "unused.key", &new));
     assert!(presents(&server, &new));
 }
@@ -106,7 +107,8 @@ fn a_reload_adds_and_removes_listeners_whole_or_not_at_all(stack: &str) {
     let [a, b] = ['a', 'b'].map(|letter| to_pool(&format!("backends = ['{}']", named(letter))));
     let server = Server::configured(stack, &a);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let listener_at = |address| format!("[[listener]]\naddress = '{address}'\n{ROUTE}");
+    let listener_at =
+        |address| format!("[[listener]]\naddress = '{address}'\n{ROUTE}echo = true\n");
     for mistake in [listener_at(taken.local_addr().unwrap()), "colour = 1".into()] {
         server.reconfigure("failed", &format!("{b}{mistake}"));
         assert_eq!(greeting(&mut server.connect()).unwrap(), 'a');

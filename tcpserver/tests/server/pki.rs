@@ -3,8 +3,11 @@
 use bsign_engine::Identity;
 use testkit::{Ca, Files, openssl, run};
 
+pub const LAPSED: &str = "-crl_lastupdate 20200101000000Z -crl_nextupdate 20200102000000Z";
+
 const CA_CONFIG: &str = "[ca]\ndefault_ca = it\n[it]\ndatabase = index\ncrlnumber = number\n\
-    certificate = cert.pem\nprivate_key = key.pem\ndefault_md = sha256\nunique_subject = no\n";
+    certificate = cert.pem\nprivate_key = key.pem\ndefault_md = sha256\nunique_subject = no\n\
+    [shard]\nissuingDistributionPoint = critical, fullname:URI:http://crl.test/1\n";
 
 /// In PEM. `args` give its dates.
 pub fn crl(ca: &Ca, revoked: &[&Identity], args: &str) -> String {

@@ -1,16 +1,16 @@
 //! The bytes of an established connection.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::thread;
 use std::time::Duration;
 
 use bsign_engine::Scheme;
-use testkit::eventually;
+use testkit::{Files, NAME, eventually, identity};
 
-use crate::backend::{backend, echoing, named};
-use crate::client::{assert_echoes, greeting, half_close};
-use crate::server::{Server, to_pool};
+use crate::backend::{backend, echoing, named, resetting};
+use crate::client::{assert_echoes, dial, greeting, half_close};
+use crate::server::{LISTENER, Server, to_pool};
 
 fn a_large_echo_arrives_whole_under_back_pressure(stack: &str) {
     for args in [String::new(), format!("--backend {}", echoing())] {
@@ -57,6 +57,72 @@ fn a_backend_may_answer_after_the_client_has_closed(stack: &str) {
         .and_then(|()| stream.read_to_string(&mut answer))
         .unwrap();
     assert_eq!(answer, "got no close_notify");
+}
+
+/// The near hop takes TLS from the client, or plain TCP, and dials TLS to the far one.
+fn a_stream_that_is_cut_short_does_not_look_whole_after_two_hops(stack: &str) {
+    let identity = identity(Scheme::ED25519);
+    let resets = resetting(b"partial");
+    let far = to_pool(&format!("backends = ['{resets}']"));
+    let far = Server::configured_in(stack, Files::of(&identity), &far, &identity.chain);
+    let tls_pool =
+        |to| format!("backends = ['{to}']\ntls = {{ ca = 'cert.pem', name = '{NAME}' }}");
+    let near = format!("{}{LISTENER}plaintext_to = 'p'", to_pool(&tls_pool(far.address)));
+    let near = Server::configured_in(stack, Files::of(&identity), &near, &identity.chain);
+    let assert_cut_short = |stream: &mut dyn Duplex| {
+        let mut arrived = [0; 7];
+        stream.read_exact(&mut arrived).and_then(|()| stream.write_all(b"!")).unwrap();
+        assert_eq!(stream.read(&mut arrived).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    };
+    assert_cut_short(&mut near.connect());
+    assert_cut_short(&mut dial(near.addresses()[1]));
+
+    // An echo, too, answers a close without close_notify in kind.
+    let server = Server::start(stack, Scheme::ED25519, "");
+    let mut stream = server.connect();
+    assert_echoes(&mut stream);
+    stream.sock.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::UnexpectedEof);
+}
+
+trait Duplex: Read + Write {}
+
+impl<T: Read + Write> Duplex for T {}
+
+fn an_answer_survives_what_the_client_sends_after_the_backend_has_gone(stack: &str) {
+    let (closed, has_closed) = std::sync::mpsc::channel();
+    let answers = backend(move |mut socket| {
+        socket.write_all(&[0; 200_000]).and_then(|()| socket.shutdown(Shutdown::Both))?;
+        closed.send(()).map_err(std::io::Error::other)
+    });
+    let server = Server::start(stack, Scheme::ED25519, &format!("--backend {answers}"));
+    let mut stream = server.connect();
+    stream.flush().unwrap();
+    has_closed.recv().unwrap();
+    let mut late = stream.sock.try_clone().unwrap();
+    for _ in 0..5 {
+        thread::sleep(Duration::from_millis(200));
+        stream
+            .conn
+            .writer()
+            .write_all(b"x")
+            .and_then(|()| stream.conn.write_tls(&mut late))
+            .unwrap();
+    }
+    assert_eq!(stream.read_to_end(&mut Vec::new()).unwrap(), 200_000);
+}
+
+fn a_slow_reader_is_not_idle(stack: &str) {
+    let endless =
+        backend(|mut socket| std::io::copy(&mut std::io::repeat(0), &mut socket).map(drop));
+    let config = to_pool(&format!("backends = ['{endless}']\n[limits]\nidle_timeout = '3s'"));
+    let server = Server::configured(stack, &config);
+    let mut stream = server.connect();
+    for _ in 0..100 {
+        stream.read_exact(&mut [0; 16_000]).unwrap();
+        thread::sleep(Duration::from_millis(50));
+    }
+    assert_eq!(server.metric("connections "), 1.0);
 }
 
 fn trickle(sink: &mut impl Write, seconds: usize) -> std::io::Result<()> {
@@ -113,6 +179,9 @@ fn nagle_is_off_toward_the_client_and_the_backend(stack: &str) {
 on_both_stacks! {
     a_large_echo_arrives_whole_under_back_pressure,
     a_backend_may_answer_after_the_client_has_closed,
+    a_stream_that_is_cut_short_does_not_look_whole_after_two_hops,
+    an_answer_survives_what_the_client_sends_after_the_backend_has_gone,
+    a_slow_reader_is_not_idle,
     a_half_closed_connection_goes_on_for_seconds,
     #[ignore = "slow: `make test-all` runs it"]
     a_half_closed_connection_goes_on_for_minutes,

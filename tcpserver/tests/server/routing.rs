@@ -128,7 +128,7 @@ proptest! {
         }
         prop_assert_eq!(records.feed(&bytes), Ok(true));
         let hello = records.hello().unwrap();
-        prop_assert_eq!((hello.server_name, hello.has_tls13, hello.has_ticket), (Some(&*name), true, false));
+        prop_assert_eq!((hello.server_name, hello.has_tls13, hello.ticket.len()), (Some(&*name), true, 0));
         prop_assert!(hello.protocols().eq(protocols.iter().map(|each| each.as_bytes())));
         prop_assert!(hello.schemes().any(|code| code == Scheme::FALCON_512.batch_code()));
 

@@ -17,7 +17,7 @@ use testkit::{
 
 use crate::backend::echoing;
 use crate::client::{Client, Connector, assert_closed, assert_echoes, dial, echo};
-use crate::pki::{crl, issue_by_openssl};
+use crate::pki::{LAPSED, crl, issue_by_openssl};
 use crate::proxy_protocol::{field, read_v2};
 use crate::server::{LISTENER, ROUTE, Server};
 
@@ -83,15 +83,18 @@ fn only_a_good_certificate_on_the_list_gets_in(stack: &str) {
         }
     }
 
-    let for_servers = ["subjectAltName=DNS:a.shop.test", "extendedKeyUsage=serverAuth"];
-    let files = issue_by_openssl(&ca, "rsa:2048", &for_servers);
+    let with_usage = |usage| {
+        let files = issue_by_openssl(&ca, "rsa:2048", &["subjectAltName=DNS:a.shop.test", usage]);
+        Identity::load(files.path("leaf.pem"), files.path("leaf.key")).unwrap()
+    };
     let stranger = Ca::new(EC).intermediate(EC, "Other");
     for (identity, cause) in [
         (ca.issue_as(EC, &expiring(ID, SystemTime::now() - DAY)), "has expired"),
         (revoked, "is revoked"),
         (self_signed(EC, &Template::end_entity(&[ID], DAY).unwrap()), "unknown CA"),
         (stranger.issue_to(EC, &[ID]), "certificate is invalid"),
-        (Identity::load(files.path("leaf.pem"), files.path("leaf.key")).unwrap(), "not meant for"),
+        (with_usage("extendedKeyUsage=serverAuth"), "not meant for"),
+        (with_usage("keyUsage=keyEncipherment"), "not meant for"),
         (ca.issue_to(EC, &["spiffe://mesh.test/ns/bank/web"]), "spiffe://mesh.test/ns/bank/web"),
         (ca.issue_to(EC, &["*.shop.test"]), "*.shop.test"),
         (ca.issue_to(EC, &[ID, "spiffe://second/id"]), "spiffe://second/id"),
@@ -100,7 +103,47 @@ fn only_a_good_certificate_on_the_list_gets_in(stack: &str) {
         both_versions(&server, &identity).iter().for_each(|it| assert_refused(&server, it, cause));
     }
     echo(&mut server.connect()).expect_err("it got in with no certificate");
-    assert!(server.metric(r#"handshakes_total{outcome="denied""#) >= 18.0);
+    assert!(server.metric(r#"handshakes_total{outcome="denied""#) >= 20.0);
+}
+
+fn a_ca_that_is_listed_is_still_checked_for_revocation_and_expiry(stack: &str) {
+    let root = Ca::new(EC);
+    let [good, bad] = ["Good", "Bad"].map(|name| root.intermediate(EC, name));
+    let mut template = Template::ca("Expired", DAY).unwrap();
+    template.validity = SystemTime::now() - 2 * DAY..=SystemTime::now() - DAY;
+    let (mut expired, mut lapsed) = (Ca::new(EC), Ca::new(EC));
+    expired.identity = self_signed(EC, &template);
+    lapsed.identity = self_signed(EC, &Template::ca("Lapsed", DAY).unwrap());
+
+    let files = Files::of(&root.issue(EC));
+    files.write(
+        "ca.pem",
+        [&root, &good, &bad, &expired, &lapsed].map(|it| it.certificate().to_pem()).concat(),
+    );
+    let crls = [&good, &bad, &expired].map(|ca| crl(ca, &[], "-crldays 1")).concat();
+    files.write(
+        "crl.pem",
+        crls + &crl(&root, &[&bad.identity], "-crldays 1") + &crl(&lapsed, &[], LAPSED),
+    );
+    let config = guarded(&format!("{ALLOW}, crls = ['crl.pem']"), "");
+    let server = Server::configured_in(stack, files, &config, &root.identity.chain);
+
+    let client = |ca: &Ca| {
+        let mut identity = ca.issue_to(EC, &[ID]);
+        identity.chain.truncate(1);
+        Client::trusting(&server.trusted).presenting(&identity).build()
+    };
+    assert_resumes(&server, &client(&good));
+    assert_refused(&server, &client(&bad), "is revoked");
+    assert_refused(&server, &client(&expired), "or its CA has expired");
+}
+
+fn any_crl_of_an_issuer_revokes(stack: &str) {
+    let ca = Ca::new(EC);
+    let revoked = ca.issue_to(EC, &[ID]);
+    let crls = crl(&ca, &[], "-crldays 1") + &crl(&ca, &[&revoked], "-crldays 1 -crlexts shard");
+    let server = with_crl(stack, &ca, &crls);
+    assert_refused(&server, &both_versions(&server, &revoked)[0], "is revoked");
 }
 
 fn a_weak_client_key_is_refused(stack: &str) {
@@ -138,7 +181,7 @@ fn an_expired_crl_refuses_the_peer_and_its_metric_says_when(stack: &str) {
     let [client, _] = both_versions(&server, &ca.issue_to(EC, &[ID]));
     assert_resumes(&server, &client);
 
-    let expired = crl(&ca, &[], "-crl_lastupdate 20200101000000Z -crl_nextupdate 20200102000000Z");
+    let expired = crl(&ca, &[], LAPSED);
     server.reloads("applied", || drop(server.files.write("crl.pem", expired)));
     assert_refused(&server, &client, "the CRL for the peer's certificate has expired");
 }
@@ -347,6 +390,8 @@ fn two_sidecars_batch_both_ways_and_pass_the_identity_on(stack: &str) {
 
 on_both_stacks! {
     only_a_good_certificate_on_the_list_gets_in,
+    a_ca_that_is_listed_is_still_checked_for_revocation_and_expiry,
+    any_crl_of_an_issuer_revokes,
     a_weak_client_key_is_refused,
     a_self_signed_peer_can_be_pinned_and_cannot_issue,
     an_expired_crl_refuses_the_peer_and_its_metric_says_when,

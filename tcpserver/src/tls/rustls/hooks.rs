@@ -15,7 +15,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use crate::tls::visit;
+use crate::tls::{TicketName, visit};
 use crate::trust::Distrust;
 
 /// A resolver whose key asks before it signs.
@@ -52,7 +52,7 @@ impl Signer for Watched<Box<dyn Signer>> {
 }
 
 #[derive(Debug)]
-pub(super) struct NotedTickets(pub(super) Arc<dyn ProducesTickets>);
+pub(super) struct NotedTickets(pub(super) TicketName, pub(super) Arc<dyn ProducesTickets>);
 
 impl ProducesTickets for NotedTickets {
     fn enabled(&self) -> bool {
@@ -60,15 +60,15 @@ impl ProducesTickets for NotedTickets {
     }
 
     fn lifetime(&self) -> u32 {
-        self.0.lifetime()
+        self.1.lifetime()
     }
 
     fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {
-        self.0.encrypt(&[session, &visit::ticket_note()].concat())
+        Some([&self.0[..], &self.1.encrypt(&[session, &visit::ticket_note()].concat())?].concat())
     }
 
     fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
-        let mut session = self.0.decrypt(ticket)?;
+        let mut session = self.1.decrypt(ticket.strip_prefix(&self.0)?)?;
         let (len, note) = session.split_last_chunk().map(|(rest, note)| (rest.len(), *note))?;
         session.truncate(len);
         visit::may_resume(note).then_some(session)

@@ -5,11 +5,12 @@ mod hooks;
 use std::io;
 use std::sync::Arc;
 
-use bsign_engine::Engine;
+use bsign_engine::{Certificate, Engine};
+use bsign_rustls::key_exchange::{X25519, X25519MLKEM768};
 use bsign_rustls::{Identities, Offer, Turn};
 use rustls::client::Resumption;
 use rustls::crypto::aws_lc_rs::Ticketer;
-use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
+use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1};
 use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::ServerName;
 use rustls::server::{NoServerSessionStorage, ProducesTickets};
@@ -18,15 +19,20 @@ use rustls::{
     ClientConfig, CommonState, DistinguishedName, Error, HandshakeKind, NamedGroup,
     ProtocolVersion, ServerConfig,
 };
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use self::hooks::{NotedTickets, PeerVerifier, watched};
-use super::{Acceptor, ClientSetup, Connector, Established, Handshake, ServerSetup, visit};
+use super::{
+    Acceptor, ClientSetup, Connector, Established, Handshake, ServerSetup, TicketName, visit,
+};
 use crate::hello::Hello;
-use crate::wire::{Duplex, Wire};
+use crate::socket::{Duplex, Socket};
+use crate::wire::Wire;
 
-/// The configurations of each identity.
-pub(super) struct Server(Vec<Configs>);
+pub(super) struct Server {
+    by_identity: Vec<Configs>,
+    ticket_name: TicketName,
+}
 
 /// rustls picks P-384 over X25519 and P-256 whatever order either side gives. That costs most
 /// classical clients a second hello and triples the handshake, so only those who prefer it get it.
@@ -43,8 +49,11 @@ fn offer(engine: Option<&Engine>) -> Offer {
 
 impl Server {
     pub(super) fn new(setup: &ServerSetup<'_>) -> Result<Self, Error> {
+        let mut ticket_name = TicketName::default();
+        aws_lc_rs::rand::fill(&mut ticket_name).or(Err(Error::FailedToGetRandomBytes))?;
         let tickets = setup.resumes.then(Ticketer::new).transpose()?;
-        let tickets = tickets.map(|it| Arc::new(NotedTickets(it)) as Arc<dyn ProducesTickets>);
+        let tickets =
+            tickets.map(|it| Arc::new(NotedTickets(ticket_name, it)) as Arc<dyn ProducesTickets>);
         let identities = Identities::new(setup.identities, offer(setup.engine))?;
         let configs = identities.certified_keys().map(|certified| {
             let resolver = watched(certified);
@@ -54,7 +63,7 @@ impl Server {
                 with_p384: config(vec![X25519MLKEM768, SECP384R1])?,
             })
         });
-        configs.collect::<Result<_, _>>().map(Self)
+        Ok(Self { by_identity: configs.collect::<Result<_, Error>>()?, ticket_name })
     }
 }
 
@@ -70,8 +79,11 @@ fn server_config(
         .with_safe_default_protocol_versions()?;
     let builder = match setup.clients {
         Some(clients) => {
-            let anchors = clients.issuers.anchors.iter().filter(|_| super::names_issuers(clients));
-            let issuers = anchors.map(|it| DistinguishedName::in_sequence(&it.subject)).collect();
+            let subject = |ca: &Certificate| {
+                let anchor = webpki::anchor_from_trusted_cert(&ca.as_der().into()).ok()?.to_owned();
+                Some(DistinguishedName::in_sequence(&anchor.subject))
+            };
+            let issuers = clients.issuers.to_name().iter().filter_map(subject).collect();
             builder.with_client_cert_verifier(Arc::new(PeerVerifier { offer, issuers }))
         }
         None => builder.with_no_client_auth(),
@@ -88,6 +100,10 @@ fn server_config(
 }
 
 impl Acceptor for Server {
+    fn ticket_name(&self, _: usize) -> &TicketName {
+        &self.ticket_name
+    }
+
     fn accept<'a>(
         &'a self,
         wire: Wire,
@@ -98,8 +114,8 @@ impl Acceptor for Server {
         use NamedGroup::{X25519, secp256r1, secp384r1};
         let mut groups = hello.groups().map(NamedGroup::from);
         let acceptor = match groups.find(|group| matches!(group, X25519 | secp256r1 | secp384r1)) {
-            Some(secp384r1) => &self.0[identity].with_p384,
-            _ => &self.0[identity].usual,
+            Some(secp384r1) => &self.by_identity[identity].with_p384,
+            _ => &self.by_identity[identity].usual,
         };
         Box::pin(async move {
             let handshake = acceptor.accept_with(wire, |it| it.set_buffer_limit(None));
@@ -167,5 +183,17 @@ fn established<S: Duplex + 'static>(
         signed: visit::signed(),
         peer_certificate: state.peer_certificates().and_then(<[_]>::first).cloned(),
         stream: Box::new(stream),
+    }
+}
+
+impl Duplex for server::TlsStream<Wire> {
+    fn socket(&mut self) -> &mut Socket {
+        self.get_mut().0.socket()
+    }
+}
+
+impl Duplex for client::TlsStream<Wire> {
+    fn socket(&mut self) -> &mut Socket {
+        self.get_mut().0.socket()
     }
 }
