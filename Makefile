@@ -46,6 +46,8 @@ conformance: crypto-mb
 	BSIGN_DATA='$(abspath $(DATA))' $(CARGO) test --locked --workspace $(FEATURES) --test conformance
 
 bench: build servers
+	@$(NEED) valgrind
+	@scripts/fetch-peer-openssl.sh
 	target/release/testbed bench $(SUITE)
 
 asan:

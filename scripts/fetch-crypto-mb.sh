@@ -9,16 +9,12 @@ url=https://files.pythonhosted.org/packages/06/20/0eca5d16479929b13caa9ec92821b6
 url=$url/ipp_crypto_static-$version-py2.py3-none-manylinux_2_28_x86_64.whl
 
 [ "$(cat target/crypto_mb/sha256 2>/dev/null)" != $sha256 ] || exit 0
-scripts/need-packages.sh binutils ca-certificates curl unzip
+scripts/need-packages.sh binutils unzip
 mkdir -p target
 work=$(mktemp -d "$PWD/target/crypto_mb.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 
-if ! curl --fail --silent --show-error --location --retry 3 --output "$work/wheel" $url; then
-    echo "error: cannot fetch crypto_mb; to build without it, give make CRYPTO_MB=no" >&2
-    exit 2
-fi
-echo "$sha256  $work/wheel" | sha256sum --check --quiet
+scripts/download.sh $url $sha256 "$work/wheel" "to build without it, give make CRYPTO_MB=no"
 unzip -q -j "$work/wheel" '*/libcrypto_mb.a' '*/LICENSE.txt' -d "$work/out"
 # Only functions that we never call use these. Made weak, they need no libcrypto to link.
 objcopy -W BN_bin2bn -W BN_bn2lebinpad -W BN_is_word -W BN_num_bits -W ECDSA_SIG_get0 \

@@ -39,7 +39,7 @@ for program in haproxy nginx; do
     cat >"root/$program" <<END
 #!/bin/sh
 here=\$(dirname "\$0")
-LD_LIBRARY_PATH="\$here/$libraries" exec "\$here/usr/sbin/$program" "\$@"
+LD_LIBRARY_PATH="\${LD_LIBRARY_PATH:+\$LD_LIBRARY_PATH:}\$here/$libraries" exec "\$here/usr/sbin/$program" "\$@"
 END
     chmod +x "root/$program"
 done

@@ -5,11 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bsign_engine::{Config, Engine, Identity};
+use bsign_rustls::{Identities, Offer, Turn};
 use rustls::HandshakeKind;
 use rustls::client::Resumption;
 use rustls::client::danger::ServerCertVerifier;
-use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{self, cipher_suite, kx_group};
+use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -26,8 +28,11 @@ const CLOSE_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Client {
     address: SocketAddr,
-    name: ServerName<'static>,
+    /// Sent as SNI, and checked.
+    pub name: ServerName<'static>,
     connector: TlsConnector,
+    verifier: Arc<dyn ServerCertVerifier>,
+    turn: Option<Turn>,
     /// A handshake that takes longer fails.
     pub timeout: Duration,
 }
@@ -46,21 +51,14 @@ impl Client {
         verifier: impl ServerCertVerifier + 'static,
     ) -> Result<Self, rustls::Error> {
         let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-        let mut provider = CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() };
-        provider
-            .cipher_suites
-            .sort_by_key(|suite| *suite != cipher_suite::TLS13_AES_128_GCM_SHA256);
-
-        let mut config = rustls::ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Observer(verifier)))
-            .with_no_client_auth();
-        config.resumption = Resumption::disabled();
+        let verifier: Arc<dyn ServerCertVerifier> = Arc::new(Observer(verifier));
+        let connector = Arc::new(config(kx_groups, verifier.clone())?).into();
         Ok(Self {
             address,
             name,
-            connector: Arc::new(config).into(),
+            connector,
+            verifier,
+            turn: None,
             timeout: Duration::from_secs(10),
         })
     }
@@ -68,6 +66,26 @@ impl Client {
     /// Resumes a session whenever it has a ticket.
     pub fn resuming(self) -> Self {
         self.with(|config| config.resumption = Resumption::default())
+    }
+
+    /// Leads with X25519MLKEM768.
+    pub fn hybrid(self) -> Result<Self, rustls::Error> {
+        let groups =
+            [&[kx_group::X25519MLKEM768][..], &self.connector.config().crypto_provider().kx_groups]
+                .concat();
+        let mut config = config(groups, self.verifier.clone())?;
+        config.resumption = self.connector.config().resumption.clone();
+        config.client_auth_cert_resolver =
+            self.connector.config().client_auth_cert_resolver.clone();
+        Ok(Self { connector: Arc::new(config).into(), ..self })
+    }
+
+    /// Presents a certificate. With [`Offer::Batch`], its handshakes share trees too.
+    pub fn presenting(self, identity: &Identity, offer: Offer) -> Result<Self, rustls::Error> {
+        let identities = Arc::new(Identities::new(std::slice::from_ref(identity), offer)?);
+        let engine = Engine::new(Config::default()).expect("the defaults are valid");
+        let client = Self { turn: (offer == Offer::Batch).then(|| Turn::new(engine)), ..self };
+        Ok(client.with(|config| config.client_auth_cert_resolver = identities))
     }
 
     fn with(self, change: impl FnOnce(&mut rustls::ClientConfig)) -> Self {
@@ -93,8 +111,27 @@ impl Client {
     async fn handshake(&self) -> io::Result<TlsStream<TcpStream>> {
         let socket = TcpStream::connect(self.address).await?;
         socket.set_nodelay(true)?;
-        self.connector.connect(self.name.clone(), socket).await
+        let handshake = self.connector.connect(self.name.clone(), socket);
+        match &self.turn {
+            Some(turn) => turn.handshake(handshake).await,
+            None => handshake.await,
+        }
     }
+}
+
+fn config(
+    kx_groups: Vec<&'static dyn SupportedKxGroup>,
+    verifier: Arc<dyn ServerCertVerifier>,
+) -> Result<rustls::ClientConfig, rustls::Error> {
+    let mut provider = CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() };
+    provider.cipher_suites.sort_by_key(|suite| *suite != cipher_suite::TLS13_AES_128_GCM_SHA256);
+    let mut config = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth();
+    config.resumption = Resumption::disabled();
+    Ok(config)
 }
 
 /// Lets the server close first, so that `TIME_WAIT` does not use up our source ports.

@@ -7,4 +7,4 @@ mod schedule;
 
 pub use client::Client;
 pub use report::{Latency, Report};
-pub use schedule::{Load, run};
+pub use schedule::{Load, run, run_mix};

@@ -45,6 +45,15 @@ struct Args {
     /// Offer no batch scheme
     #[arg(long)]
     no_batch: bool,
+    /// Lead with X25519MLKEM768 instead of X25519
+    #[arg(long)]
+    hybrid: bool,
+    /// Present this client certificate, then its issuers
+    #[arg(long, value_name = "CHAIN", requires = "key")]
+    cert: Option<PathBuf>,
+    /// The private key of that certificate
+    #[arg(long, requires = "cert")]
+    key: Option<PathBuf>,
     /// Resume a session whenever there is a ticket
     #[arg(long)]
     resume: bool,
@@ -91,6 +100,12 @@ impl Args {
         let verifier = if self.name.is_some() { verifier } else { verifier.without_pinned_names() };
         let mut client = Client::new(address, name, verifier)?;
         client.timeout = self.timeout;
+        if self.hybrid {
+            client = client.hybrid()?;
+        }
+        if let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) {
+            client = client.presenting(&bsign_engine::Identity::load(cert, key)?, offer)?;
+        }
         Ok(if self.resume { client.resuming() } else { client })
     }
 

@@ -1,6 +1,6 @@
 //! Decides when each handshake starts.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -29,7 +29,8 @@ pub enum Load {
 }
 
 struct Run {
-    client: Client,
+    clients: Vec<Client>,
+    started: Cell<usize>,
     tally: RefCell<Tally>,
     start: Instant,
     duration: Duration,
@@ -37,8 +38,14 @@ struct Run {
 
 /// Starts handshakes for `duration` on the calling thread, and then waits for those under way.
 pub fn run(client: Client, load: Load, duration: Duration) -> io::Result<Report> {
+    run_mix(vec![client], load, duration)
+}
+
+/// Like [`run`], with the clients taking turns. There must be at least one.
+pub fn run_mix(clients: Vec<Client>, load: Load, duration: Duration) -> io::Result<Report> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let run = Rc::new(Run { client, tally: Tally::new().into(), start: Instant::now(), duration });
+    let (started, tally) = (0.into(), Tally::new().into());
+    let run = Rc::new(Run { clients, started, tally, start: Instant::now(), duration });
     LocalSet::new().block_on(&runtime, async {
         let connections = match load {
             Load::Concurrency(count) => closed_loop(&run, count),
@@ -52,7 +59,8 @@ pub fn run(client: Client, load: Load, duration: Duration) -> io::Result<Report>
 
 impl Run {
     async fn connect_once(&self, start: Instant) {
-        let outcome = self.client.connect_once(start).await;
+        let number = self.started.replace(self.started.get() + 1);
+        let outcome = self.clients[number % self.clients.len()].connect_once(start).await;
         self.tally.borrow_mut().record(outcome);
     }
 }

@@ -87,6 +87,15 @@ fn stock_openssl_is_measured_with_its_own_ca_true_certificate_pinned() {
 }
 
 #[test]
+fn a_client_certificate_is_presented() {
+    let files = Files::of(&identity(Scheme::ECDSA_P256));
+    let (server, address) = stock_server(&files, "-Verify 1 -verify_return_error -CAfile cert.pem");
+    let args = "--ca cert.pem --cert cert.pem --key key.pem --hybrid --rate 10 --duration 100ms";
+    loadgen(&files, &format!("{address} {args}")).ok();
+    assert_mentions(&server.output(), &["verify return:1"]);
+}
+
+#[test]
 fn a_handshake_that_does_not_verify_or_is_refused_is_a_failure_with_its_cause() {
     let mut identity = identity(Scheme::FALCON_512);
     let (trusting, stranger) =

@@ -125,7 +125,10 @@ impl Relay {
         let mut end = None;
         while end.is_none() && bytes.len() < bytes.capacity() {
             end = match pin!(stream.read_buf(&mut bytes)).poll(context) {
-                Poll::Ready(Ok(1..)) => None,
+                Poll::Ready(Ok(1..)) => {
+                    stream.socket().has_carried_data = true;
+                    None
+                }
                 Poll::Ready(Ok(0)) => Some(Ok(Close::Clean)),
                 Poll::Ready(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => {
                     Some(Ok(Close::WithoutNotify))

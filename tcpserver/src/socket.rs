@@ -29,6 +29,9 @@ pub(crate) enum Kind {
 pub(crate) struct Socket {
     kind: Kind,
     is_ending: bool,
+    /// We have read something, and sent nothing since.
+    owes_ack: bool,
+    pub(crate) has_carried_data: bool,
     pub(crate) bytes_sent: u64,
 }
 
@@ -40,7 +43,7 @@ pub(crate) fn set_tcp_options(socket: SockRef<'_>) -> io::Result<()> {
 
 impl Socket {
     pub(crate) fn new(kind: Kind) -> Self {
-        Self { kind, is_ending: false, bytes_sent: 0 }
+        Self { kind, is_ending: false, owes_ack: false, has_carried_data: false, bytes_sent: 0 }
     }
 
     /// Says that only the last bytes and the shutdown are left, so that they can share a packet.
@@ -73,10 +76,17 @@ impl AsyncRead for Socket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        match &mut self.kind {
+        let poll = match &mut self.kind {
             Kind::Tcp(socket) => Pin::new(socket).poll_read(context, buffer),
-            Kind::Unix(socket) => Pin::new(socket).poll_read(context, buffer),
+            Kind::Unix(socket) => return Pin::new(socket).poll_read(context, buffer),
+        };
+        // Once we have sent something the kernel delays its ACKs. A peer with Nagle's algorithm
+        // would hold its first data back for those 40 ms, if nothing answers its last flight.
+        if poll.is_pending() && self.owes_ack && !self.has_carried_data {
+            let _ = self.raw().set_tcp_quickack(true);
         }
+        self.owes_ack = poll.is_ready() && self.bytes_sent > 0;
+        poll
     }
 }
 
@@ -112,6 +122,7 @@ impl AsyncWrite for Socket {
             }
         };
         self.bytes_sent += sent as u64;
+        self.owes_ack = false;
         Poll::Ready(Ok(sent))
     }
 

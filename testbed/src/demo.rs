@@ -6,9 +6,8 @@ use loadgen::Load;
 
 use crate::cores::Cores;
 use crate::keys::Keys;
-use crate::measure::{CONNECTIONS, Contender, Sample};
+use crate::measure::{CONNECTIONS, Contender, Kind, Sample};
 use crate::results::cpu_name;
-use crate::server::Signing;
 
 const SCHEMES: [&str; 6] =
     ["ecdsa-p256", "ml-dsa-44", "ml-dsa-87", "falcon-512", "falcon-1024", "falcon-512 fpemu"];
@@ -27,13 +26,13 @@ pub fn run() -> anyhow::Result<()> {
 
     for scheme in SCHEMES {
         let keys = Keys::generate(scheme)?;
-        let measure = |signing| -> anyhow::Result<_> {
-            let contender = Contender::start(&keys, signing, cores)?;
+        let measure = |kind| -> anyhow::Result<_> {
+            let contender = Contender::start(&keys, kind, cores)?;
             Ok((contender.saturate(UNDER_LOAD)?, contender.run(Load::Concurrency(1), ALONE)?))
         };
-        let (plain, alone) = measure(Signing::Plain)?;
+        let (plain, alone) = measure(Kind::OpensslPlain)?;
         print_samples([scheme, "plain"], &plain, &alone, "");
-        let (batch, alone) = measure(Signing::Batch)?;
+        let (batch, alone) = measure(Kind::Openssl)?;
         print_samples(
             ["", "batch"],
             &batch,

@@ -5,18 +5,17 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::time::Duration;
 
-use bsign_engine::{RootSigner, SignerFault, SigningKey, read_certificates};
+use bsign_engine::{RootSigner, SignerFault, SigningKey};
 use bsign_rustls::{Offer, ServerVerifier};
-use loadgen::{Client, Load};
+use loadgen::Client;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 use tcpserver::config::{Config, KeyPair, Route};
 use tcpserver::{Loaded, Options, Tls};
 
-use crate::keys::{cert_in, key_in};
+use crate::keys::{Keys, cert_in, key_in};
 
 struct Replay(Vec<u8>);
 
@@ -57,16 +56,8 @@ pub fn serve(keys: &Path) -> anyhow::Result<()> {
     }
 }
 
-pub fn connect(
-    address: SocketAddr,
-    keys: &Path,
-    connections: usize,
-    duration: Duration,
-) -> anyhow::Result<()> {
-    let verifier = ServerVerifier::new(&read_certificates(cert_in(keys))?, Offer::Batch)?;
-    let client = Client::new(address, "localhost".try_into()?, ExpectsForgery(verifier))?;
-    let report = loadgen::run(client, Load::Concurrency(connections), duration)?;
-    Ok(serde_json::to_writer(std::io::stdout(), &report)?)
+pub fn client(keys: &Keys, address: SocketAddr) -> anyhow::Result<Client> {
+    Ok(Client::new(address, "localhost".try_into()?, ExpectsForgery(keys.verifier(Offer::Batch)?))?)
 }
 
 /// Does the work of the check, so that the server sees a client of the usual speed. Demanding that

@@ -1,11 +1,13 @@
 //! A key and its self-signed certificate, in a temporary directory.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::ensure;
-use bsign_engine::read_certificates;
+use bsign_engine::{Identity, KeyType, SigningKey, Template, read_certificates};
 use bsign_rustls::{Offer, ServerVerifier};
 use loadgen::Client;
 use tempfile::TempDir;
@@ -20,20 +22,37 @@ pub struct Keys {
 
 impl Keys {
     pub fn generate(label: &'static str) -> anyhow::Result<Self> {
-        let directory = TempDir::new()?;
-        let output = Command::new(program("bsign")?)
-            .args([
-                "keygen",
-                "--name",
-                "localhost",
-                "--scheme",
-                label.trim_end_matches(" fpemu"),
-                "--out",
-            ])
-            .arg(directory.path())
-            .output()?;
+        Self::for_name(label, "localhost")
+    }
+
+    pub fn for_name(label: &'static str, name: &str) -> anyhow::Result<Self> {
+        let (directory, mut keygen) = (TempDir::new()?, Command::new(program("bsign")?));
+        keygen.args([
+            "keygen",
+            "--name",
+            name,
+            "--scheme",
+            label.trim_end_matches(" fpemu"),
+            "--out",
+        ]);
+        let output = keygen.arg(directory.path()).output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(Self { label, directory })
+    }
+
+    /// Adds `ca.pem`, and a client of that CA in `client.pem` and `client.key`.
+    pub fn issue_client(&self) -> anyhow::Result<Identity> {
+        let (key_type, day) = (self.label.parse::<KeyType>()?, Duration::from_secs(86_400));
+        let (ca_key, der) = (SigningKey::from_der(&key_type.generate()?)?, key_type.generate()?);
+        let (ca, key) =
+            (Template::ca("Clients", day)?.self_signed(&ca_key)?, SigningKey::from_der(&der)?);
+        let leaf = Template::end_entity(&["client"], day)?
+            .issued_by(&ca, key.public_key())
+            .sign(&ca_key)?;
+        fs::write(self.directory().join("ca.pem"), ca.to_pem())?;
+        fs::write(self.directory().join("client.pem"), leaf.to_pem())?;
+        fs::write(self.directory().join("client.key"), der.to_pem())?;
+        Ok(Identity { chain: vec![leaf], key, key_der: Some(der) })
     }
 
     pub fn emulates_floats(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Runs the demo and the benchmarks, on the `tcpserver` and `loadgen` that stand beside it.
+//! Runs the demo and the benchmarks, on the programs that stand beside it.
 
 #![forbid(unsafe_code)]
 
@@ -13,9 +13,7 @@ mod stock;
 mod suites;
 mod traffic;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -40,9 +38,6 @@ enum Command {
     /// A server whose signature costs nothing, and is false
     #[command(hide = true)]
     FloorServer { keys: PathBuf },
-    /// A client that checks that signature, and goes on all the same
-    #[command(hide = true)]
-    FloorClient { address: SocketAddr, keys: PathBuf, connections: usize, millis: u64 },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -55,8 +50,5 @@ fn main() -> anyhow::Result<()> {
             suites.iter().try_for_each(|suite| suite.run(&plan))
         }
         Command::FloorServer { keys } => floor::serve(&keys),
-        Command::FloorClient { address, keys, connections, millis } => {
-            floor::connect(address, &keys, connections, Duration::from_millis(millis))
-        }
     }
 }

@@ -1,30 +1,89 @@
-//! One run of one client against one server.
+//! One run of `loadgen`'s clients against one server.
 
 use std::env;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use loadgen::{Load, Report};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
+use anyhow::ensure;
+use bsign_rustls::Offer;
+use loadgen::{Client, Load, Report};
+use nix::time::ClockId;
 use serde::Serialize;
 
 use crate::cores::Cores;
-use crate::keys::{Keys, cert_in};
-use crate::server::{Server, Signing, program};
+use crate::keys::Keys;
+use crate::server::{Server, program, tcpserver};
+use crate::stock::{self, Tuning};
 
 pub const CONNECTIONS: usize = 128;
 const WARM_UP: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A server, with resumption off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Rustls,
+    /// As on a CPU without IFMA.
+    RustlsWithoutLanes,
+    Openssl,
+    OpensslPlain,
+    /// A signature of the plain size that costs nothing.
+    OpensslFloor,
+    Peer,
+    Nginx,
+    Haproxy,
+}
+
+impl Kind {
+    pub fn batches(self) -> bool {
+        matches!(self, Self::Rustls | Self::RustlsWithoutLanes | Self::Openssl)
+    }
+
+    /// For all but nginx and HAProxy.
+    pub fn command(self, keys: &Keys) -> anyhow::Result<Command> {
+        let mut command = match self {
+            Self::Peer => Command::new(program("peer")?),
+            Self::OpensslFloor => Command::new(env::current_exe()?),
+            Self::Rustls | Self::RustlsWithoutLanes => tcpserver(keys, "rustls")?,
+            _ => tcpserver(keys, "openssl")?,
+        };
+        match self {
+            Self::Peer => command.arg(keys.directory()),
+            Self::OpensslFloor => command.arg("floor-server").arg(keys.directory()),
+            // With a very slow key, 128 plain handshakes take longer than a server lets them wait.
+            Self::OpensslPlain => {
+                command.args(["--no-resumption", "--no-batch", "--queue-time=60s"])
+            }
+            Self::RustlsWithoutLanes => command.arg("--no-resumption").env("BSIGN_LANES", "off"),
+            _ => command.arg("--no-resumption"),
+        };
+        Ok(command)
+    }
+
+    pub fn start(self, keys: &Keys, cores: Cores) -> anyhow::Result<Server> {
+        let configure = match self {
+            Self::Nginx => stock::nginx,
+            Self::Haproxy => stock::haproxy,
+            _ => return Server::start(&mut self.command(keys)?, cores.server),
+        };
+        let tuning = Tuning { backend: None, buffer_size: 16 << 10, connections: 1000 };
+        Server::start_at(
+            |at| stock::on_openssl_35(configure(keys, at, tuning)?, keys),
+            cores.server,
+        )
+    }
+}
 
 /// A row of a raw results file.
 #[derive(Clone, Debug, Serialize)]
 pub struct Sample {
-    pub scheme: &'static str,
-    pub signing: Signing,
+    pub case: String,
+    pub server: Kind,
     pub load: String,
     pub busy_loop: bool,
     pub completed: u64,
+    pub batched: u64,
     pub per_second: f64,
     pub server_us: f64,
     pub client_us: f64,
@@ -33,90 +92,86 @@ pub struct Sample {
     pub mean_tree_size: Option<f64>,
 }
 
-/// A warm server, and the client that goes with it.
-pub struct Contender<'a> {
-    keys: &'a Keys,
-    signing: Signing,
-    cores: Cores,
-    server: Server,
+/// A server, and the clients that take turns with it.
+pub struct Contender {
+    pub case: String,
+    pub kind: Kind,
+    pub cores: Cores,
+    pub server: Server,
+    pub clients: Vec<(Client, Offer)>,
 }
 
-impl<'a> Contender<'a> {
-    pub fn start(keys: &'a Keys, signing: Signing, cores: Cores) -> anyhow::Result<Self> {
-        let server = Server::on_openssl(keys, signing, cores.server)?;
-        let contender = Self { keys, signing, cores, server };
-        contender.run(Load::Concurrency(8), WARM_UP)?;
-        Ok(contender)
+impl Contender {
+    pub fn start(keys: &Keys, kind: Kind, cores: Cores) -> anyhow::Result<Self> {
+        Self::offered(Offer::Batch, keys, kind, cores)
+    }
+
+    pub fn offered(offer: Offer, keys: &Keys, kind: Kind, cores: Cores) -> anyhow::Result<Self> {
+        let server = kind.start(keys, cores)?;
+        let client = match kind {
+            Kind::OpensslFloor => crate::floor::client(keys, server.address)?,
+            _ => keys.client(server.address, offer)?,
+        };
+        Self { case: keys.label.into(), kind, cores, server, clients: vec![(client, offer)] }.warm()
+    }
+
+    pub fn warm(mut self) -> anyhow::Result<Self> {
+        self.clients.iter_mut().for_each(|(client, _)| client.timeout = PATIENCE);
+        self.run(Load::Concurrency(8), WARM_UP).map(|_| self)
     }
 
     /// Saturates the server, for the measure of its CPU time.
     pub fn saturate(&self, duration: Duration) -> anyhow::Result<Sample> {
+        self.beside_a_busy_loop(CONNECTIONS, duration)
+    }
+
+    pub fn beside_a_busy_loop(
+        &self,
+        connections: usize,
+        duration: Duration,
+    ) -> anyhow::Result<Sample> {
         let sample = self
             .cores
             .server
-            .keep_busy(1, || self.run(Load::Concurrency(CONNECTIONS), duration))?;
+            .keep_busy(1, || self.run(Load::Concurrency(connections), duration))?;
         Ok(Sample { busy_loop: true, ..sample })
     }
 
     /// Fails unless every handshake completed, and was batched or plain as it should be.
     pub fn run(&self, load: Load, duration: Duration) -> anyhow::Result<Sample> {
-        let mut client = self.client(load, duration)?;
-        let (server_before, client_before) = (self.server.cpu_time()?, children_cpu_us()?);
-        let output = self.cores.client.run(|| Ok(client.output()?))?;
-        let server_us = (self.server.cpu_time()? - server_before).as_secs_f64() * 1e6;
-        let client_us = children_cpu_us()? - client_before;
+        let clients = self.clients.iter().map(|(client, _)| client.clone()).collect();
+        let server_before = self.server.cpu_time()?;
+        let (report, client_time) = self.cores.client.run(|| {
+            let report = loadgen::run_mix(clients, load, duration)?;
+            Ok((report, Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now()?)))
+        })?;
+        let server_time = self.server.cpu_time()? - server_before;
 
-        let (scheme, signing) = (self.keys.label, self.signing);
-        let report: Report = serde_json::from_slice(&output.stdout)
-            .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
-        let Report { completed, batched, failures, latency_ms, .. } = &report;
-        ensure!(failures.is_empty() && *completed > 0, "{scheme}, {signing:?}: {failures:?}");
-        let expected = if signing == Signing::Batch { *completed } else { 0 };
+        let (case, kind) = (&self.case, self.kind);
+        let Report { completed, batched, ref failures, latency_ms, .. } = report;
+        ensure!(failures.is_empty() && completed > 0, "{case}, {kind:?}: {failures:?}");
+        let offers = self.clients.iter().cycle().take(completed as usize);
+        let expected = offers.filter(|(_, offer)| *offer == Offer::Batch && kind.batches()).count();
         ensure!(
-            *batched == expected,
-            "{scheme}, {signing:?}: {batched} of {completed} were batched"
+            batched == expected as u64,
+            "{case}, {kind:?}: {batched} were batched, not {expected}"
         );
         Ok(Sample {
-            scheme,
-            signing,
-            load: describe(load),
+            case: case.clone(),
+            server: kind,
+            load: match load {
+                Load::Concurrency(connections) => format!("--concurrency={connections}"),
+                Load::Rate(per_second) => format!("--rate={per_second:.0}"),
+            },
             busy_loop: false,
-            completed: *completed,
+            completed,
+            batched,
             per_second: report.handshakes_per_second,
-            server_us: server_us / *completed as f64,
-            client_us: client_us / *completed as f64,
+            server_us: server_time.as_secs_f64() * 1e6 / completed as f64,
+            client_us: client_time.as_secs_f64() * 1e6 / completed as f64,
             p50_ms: latency_ms.p50,
             p99_ms: latency_ms.p99,
             mean_tree_size: report.mean_tree_size,
         })
     }
-
-    fn client(&self, load: Load, duration: Duration) -> anyhow::Result<Command> {
-        let (address, millis) = (self.server.address.to_string(), duration.as_millis());
-        if let (Signing::Floor, Load::Concurrency(connections)) = (self.signing, load) {
-            let mut command = Command::new(env::current_exe()?);
-            command.args(["floor-client", &address]).arg(self.keys.directory());
-            command.args([connections.to_string(), millis.to_string()]);
-            return Ok(command);
-        }
-        let mut command = Command::new(program("loadgen")?);
-        command.args([&address, "--json", "--name", "localhost", "--timeout=60s"]);
-        command.arg("--ca").arg(cert_in(self.keys.directory()));
-        command.args([describe(load), format!("--duration={millis}ms")]);
-        Ok(command)
-    }
-}
-
-/// As `loadgen`'s flag.
-fn describe(load: Load) -> String {
-    match load {
-        Load::Concurrency(connections) => format!("--concurrency={connections}"),
-        Load::Rate(per_second) => format!("--rate={per_second:.0}"),
-    }
-}
-
-/// Of the children that have ended, which a running server has not.
-fn children_cpu_us() -> anyhow::Result<f64> {
-    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64)
 }

@@ -11,21 +11,11 @@ use anyhow::{Context, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::Pid;
-use serde::Serialize;
 
 use crate::cores::Core;
 use crate::keys::{Keys, cert_in, key_in};
 
 pub const STACKS: [&str; 2] = ["rustls", "openssl"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Signing {
-    Plain,
-    Batch,
-    /// A signature of the plain size that costs nothing.
-    Floor,
-}
 
 /// Killed when dropped.
 struct Process(Child);
@@ -41,29 +31,16 @@ pub fn program(name: &str) -> anyhow::Result<PathBuf> {
     Ok(path)
 }
 
-/// With one worker, and otherwise as users get it.
+/// As users get it. On one core, that is with one worker.
 pub fn tcpserver(keys: &Keys, stack: &str) -> anyhow::Result<Command> {
     let mut command = Command::new(program("tcpserver")?);
-    command.args(["--listen=127.0.0.1:0", "--workers=1", "--tls", stack]);
+    command.args(["--listen=127.0.0.1:0", "--tls", stack]);
     command.arg("--cert").arg(cert_in(keys.directory())).arg("--key").arg(key_in(keys.directory()));
     command.args(keys.emulates_floats().then_some("--fpemu"));
     Ok(command)
 }
 
 impl Server {
-    pub fn on_openssl(keys: &Keys, signing: Signing, core: Core) -> anyhow::Result<Self> {
-        if signing == Signing::Floor {
-            return Self::start(
-                Command::new(env::current_exe()?).arg("floor-server").arg(keys.directory()),
-                core,
-            );
-        }
-        let mut command = tcpserver(keys, "openssl")?;
-        // With a very slow key, 128 plain handshakes take longer than a server would let them wait.
-        command.args(["--no-resumption", "--queue-time=60s"]);
-        Self::start(command.args((signing == Signing::Plain).then_some("--no-batch")), core)
-    }
-
     /// For a program that logs its `address=`.
     pub fn start(command: &mut Command, core: Core) -> anyhow::Result<Self> {
         let mut process = Process(core.run(|| Ok(command.stderr(Stdio::piped()).spawn()?))?);
@@ -100,6 +77,12 @@ impl Server {
 
     fn pid(&self) -> Pid {
         Pid::from_raw(self.process.0.id().cast_signed())
+    }
+
+    /// Lets it end by itself.
+    pub fn stop(mut self) -> anyhow::Result<()> {
+        kill(self.pid(), Signal::SIGTERM)?;
+        Ok(self.process.0.wait().map(drop)?)
     }
 
     pub fn reload(&self) -> anyhow::Result<()> {

@@ -1,12 +1,17 @@
 //! Who gets which certificate and signature.
 
+use std::io::Write;
+
 use bsign_engine::Scheme;
+use bsign_lanes::Lanes;
 use bsign_rustls::Offer;
-use rustls::crypto::aws_lc_rs::{cipher_suite, kx_group};
+use nix::sys::signal::Signal;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider, kx_group};
 use rustls::{HandshakeKind, NamedGroup};
 use testkit::{Ca, Files, assert_mentions, openssl, run};
 
-use crate::client::{Client, assert_echoes};
+use crate::client::{Client, assert_echoes, echo};
 use crate::server::Server;
 
 fn every_scheme_is_batched_for_those_who_offer_and_plain_for_the_rest(stack: &str) {
@@ -123,6 +128,38 @@ fn each_kind_of_client_gets_the_best_certificate_that_it_can_use(stack: &str) {
         1.0
     );
     assert_mentions(&server.stop().stderr, &["stopped batched=1 "]);
+}
+
+/// The other end is rustls's own key exchange and its own verifier.
+#[test]
+fn stock_clients_that_arrive_together_share_lanes_and_a_lone_one_does_not_wait() {
+    let groups = [kx_group::X25519, kx_group::X25519MLKEM768];
+    for (scheme, group) in [Scheme::ECDSA_P256, Scheme::RSA_PSS_SHA256].into_iter().zip(groups) {
+        let server = Server::start("rustls", scheme, "--workers 1 --no-resumption");
+        let provider = CryptoProvider { kx_groups: vec![group], ..default_provider() };
+        let client =
+            Client { offer: Offer::Plain, provider, ..Client::trusting(&server.trusted) }.build();
+        assert_echoes(&mut client.connect(server.address));
+        assert_eq!(server.metric("lane_jobs_total"), 0.0);
+
+        server.process.signal(Signal::SIGSTOP);
+        let mut streams: Vec<_> = (0..13).map(|_| client.connect(server.address)).collect();
+        for (number, stream) in streams.iter_mut().enumerate() {
+            let mut hello = Vec::new();
+            stream.conn.write_tls(&mut hello).unwrap();
+            if number == 0 {
+                let share = hello.windows(4).position(|it| it == [0, 0x1d, 0, 32]);
+                share.into_iter().for_each(|at| hello[at + 4..][..32].fill(0));
+            }
+            stream.sock.write_all(&hello).unwrap();
+        }
+        server.process.signal(Signal::SIGCONT);
+        let has_low_order_share = group.name() == NamedGroup::X25519;
+        assert_eq!(echo(&mut streams[0]).is_err(), has_low_order_share);
+        streams[1..].iter_mut().for_each(assert_echoes);
+        // More than the key exchanges alone, so signatures too.
+        assert_eq!(server.metric("lane_jobs_total") > 13.0, Lanes::detect().is_some());
+    }
 }
 
 #[test]

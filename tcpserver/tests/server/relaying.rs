@@ -176,6 +176,19 @@ fn nagle_is_off_toward_the_client_and_the_backend(stack: &str) {
     }
 }
 
+/// With no tickets to send, nothing would carry the ACK of its `Finished`.
+fn a_client_with_nagle_does_not_wait_for_a_delayed_ack(stack: &str) {
+    let server = Server::start(stack, Scheme::ED25519, "--no-resumption");
+    let first_answer = |_| {
+        let mut stream = server.connect();
+        stream.sock.set_nodelay(false).and_then(|()| stream.flush()).unwrap();
+        let start = std::time::Instant::now();
+        assert_echoes(&mut stream);
+        start.elapsed()
+    };
+    assert!((0..50).map(first_answer).min().unwrap() < Duration::from_millis(20));
+}
+
 on_both_stacks! {
     a_large_echo_arrives_whole_under_back_pressure,
     a_backend_may_answer_after_the_client_has_closed,
@@ -186,4 +199,6 @@ on_both_stacks! {
     #[ignore = "slow: `make test-all` runs it"]
     a_half_closed_connection_goes_on_for_minutes,
     nagle_is_off_toward_the_client_and_the_backend,
+    #[ignore = "it asserts a time: `make test-all` runs it"]
+    a_client_with_nagle_does_not_wait_for_a_delayed_ack,
 }

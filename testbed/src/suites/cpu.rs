@@ -3,9 +3,8 @@
 use super::{Plan, Rounds};
 use crate::cores::Cores;
 use crate::keys::Keys;
-use crate::measure::{CONNECTIONS, Contender};
+use crate::measure::{CONNECTIONS, Contender, Kind};
 use crate::results::{self, Table, at_least, at_most};
-use crate::server::Signing;
 
 const NEAR_FLOOR: Option<f64> = Some(1.15);
 
@@ -29,8 +28,9 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
     let (mut rows, mut raw) = (Vec::new(), Vec::new());
     for (scheme, gain, over_floor) in ROWS.into_iter().filter(|row| plan.includes(row.0)) {
         let keys = Keys::generate(scheme)?;
-        let start = |signing| Contender::start(&keys, signing, cores);
-        let contenders = [start(Signing::Plain)?, start(Signing::Batch)?, start(Signing::Floor)?];
+        let start = |kind| Contender::start(&keys, kind, cores);
+        let contenders =
+            [start(Kind::OpensslPlain)?, start(Kind::Openssl)?, start(Kind::OpensslFloor)?];
         let rounds = plan.interleave(&contenders, |contender| contender.saturate(plan.duration))?;
 
         let [plain, batch, floor] =

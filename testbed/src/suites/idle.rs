@@ -29,7 +29,7 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
     let descriptors = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0)?;
     let proxied = CONNECTIONS.min((descriptors / 2).saturating_sub(100));
     let tuning =
-        Tuning { backend: traffic.backend()?, buffer_size: 16 << 10, connections: proxied };
+        Tuning { backend: Some(traffic.backend()?), buffer_size: 16 << 10, connections: proxied };
 
     let mut contenders = Vec::new();
     for stack in STACKS {

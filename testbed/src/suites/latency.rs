@@ -5,9 +5,8 @@ use loadgen::Load;
 use super::{Plan, Rounds};
 use crate::cores::Cores;
 use crate::keys::Keys;
-use crate::measure::{CONNECTIONS, Contender};
+use crate::measure::{CONNECTIONS, Contender, Kind};
 use crate::results::{self, Table, at_most};
-use crate::server::Signing;
 
 const KEYS: [&str; 8] = [
     "ecdsa-p256",
@@ -25,8 +24,8 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
     let (mut rows, mut raw) = (Vec::new(), Vec::new());
     for scheme in KEYS.into_iter().filter(|scheme| plan.includes(scheme)) {
         let keys = Keys::generate(scheme)?;
-        let start = |signing| Contender::start(&keys, signing, cores);
-        let contenders = [start(Signing::Plain)?, start(Signing::Batch)?];
+        let start = |kind| Contender::start(&keys, kind, cores);
+        let contenders = [start(Kind::OpensslPlain)?, start(Kind::Openssl)?];
 
         let peak = contenders[0].run(Load::Concurrency(CONNECTIONS), plan.duration)?;
         let limit = if peak.server_us > peak.client_us { "server" } else { "client" };

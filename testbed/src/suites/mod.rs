@@ -2,12 +2,18 @@
 
 mod cpu;
 mod engine;
+mod files;
 mod idle;
+mod instructions;
 mod latency;
 mod overload;
+mod peers;
 mod proxy;
+mod scale;
 mod soak;
+mod tail;
 mod threads;
+mod wide;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,7 +23,19 @@ use crate::results::median;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Suite {
-    /// Server CPU per handshake
+    /// Server CPU per handshake, beside the fastest plain server, nginx and HAProxy
+    Peers,
+    /// The same under other loads
+    Wide,
+    /// The 99th percentile of latency, beside the fastest plain server
+    Tail,
+    /// The engine with up to 64 submitting threads
+    Scale,
+    /// `bsign sign` and `verify`
+    Files,
+    /// Instructions per handshake
+    Instructions,
+    /// Plain against batch signing on the patched OpenSSL
     Cpu,
     /// Latency alone and at half load
     Latency,
@@ -54,6 +72,12 @@ pub struct Plan {
 impl Suite {
     pub fn run(self, plan: &Plan) -> anyhow::Result<()> {
         match self {
+            Self::Peers => peers::run(plan),
+            Self::Wide => wide::run(plan),
+            Self::Tail => tail::run(plan),
+            Self::Scale => scale::run(plan),
+            Self::Files => files::run(plan),
+            Self::Instructions => instructions::run(plan),
             Self::Cpu => cpu::run(plan),
             Self::Latency => latency::run(plan),
             Self::Engine => engine::run(plan),
@@ -96,5 +120,10 @@ struct Rounds<S = Sample>(Vec<S>);
 impl<S> Rounds<S> {
     fn median(&self, figure: impl Fn(&S) -> f64) -> f64 {
         median(self.0.iter().map(figure))
+    }
+
+    /// Round by round, which cancels more of a noisy machine than dividing two medians does.
+    fn median_ratio(&self, divisor: &Self, figure: impl Fn(&S) -> f64) -> f64 {
+        median(self.0.iter().zip(&divisor.0).map(|(above, below)| figure(above) / figure(below)))
     }
 }

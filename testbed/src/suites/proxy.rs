@@ -35,7 +35,8 @@ struct Sample {
 pub fn run(plan: &Plan) -> anyhow::Result<()> {
     let (cores, keys) = (Cores::pick()?, Keys::generate("ecdsa-p256")?);
     let traffic = Traffic::new(&keys)?;
-    let tuning = Tuning { backend: traffic.backend()?, buffer_size: 64 << 10, connections: 1000 };
+    let tuning =
+        Tuning { backend: Some(traffic.backend()?), buffer_size: 64 << 10, connections: 1000 };
     let proxies = stock::all_proxies(&keys, tuning, cores.server)?;
 
     let (mut rows, mut raw) = (Vec::new(), Vec::new());
