@@ -5,7 +5,7 @@ NEED := scripts/need-packages.sh
 BUILD_PACKAGES := build-essential cmake libclang-dev patch perl
 TEST_PACKAGES := $(BUILD_PACKAGES) curl openssl python3 util-linux
 FUZZ_SECONDS ?= 60
-CRYPTO_MB ?= $(if $(filter x86_64,$(shell uname -m)),yes,no)
+CRYPTO_MB ?= $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),yes,no)
 FEATURES := $(if $(filter yes,$(CRYPTO_MB)),--features bsign_rustls/crypto-mb)
 
 .PHONY: demo build test test-all lint conformance bench asan fuzz header servers crypto-mb

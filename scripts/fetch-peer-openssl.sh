@@ -7,6 +7,10 @@ cd "$(dirname "$0")/.."
 package=openssl-3.5.9-h781a0a9_0
 sha256=2f46a2753a354bd3d5bcda405623f0b3b51e67ed9f3c2f13aa3bc1fa78bc19bb
 
+if [ "$(uname -sm)" != "Linux x86_64" ]; then
+    echo "note: nginx and HAProxy will be left out of the peers table on this system" >&2
+    exit 0
+fi
 [ "$(cat target/peer-openssl/sha256 2>/dev/null)" != $sha256 ] || exit 0
 scripts/need-packages.sh unzip zstd
 mkdir -p target

@@ -95,8 +95,10 @@ impl Ticket {
 
     /// Like awaiting the ticket, for a host that flushes the engine by itself.
     pub fn poll_signed(&self, context: &Context<'_>) -> Poll<Outcome> {
-        if self.slot.outcome.get().is_none() {
-            self.listen(Listener::Task(context.waker().clone()));
+        if self.slot.outcome.get().is_none()
+            && self.listen(Listener::Task(context.waker().clone())).is_none()
+        {
+            return Poll::Pending;
         }
         self.check().map_or(Poll::Pending, Poll::Ready)
     }

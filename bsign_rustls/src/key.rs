@@ -33,7 +33,7 @@ impl LaneKey {
         p256.or_else(|| Some(Self::Rsa(RsaKey::from_pkcs8(der)?.into())))
     }
 
-    fn sign(&self, message: &[u8]) -> Option<Vec<u8>> {
+    fn sign(&self, message: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         match self {
             Self::P256(key) => suspend::in_lanes(|| Sign(key.clone(), message.into())),
             Self::Rsa(key) => suspend::in_lanes(|| Sign(key.clone(), message.into())),
@@ -101,14 +101,13 @@ struct Chosen {
 
 impl Signer for Chosen {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
-        match self.form {
-            Offer::Batch => suspend::sign(&self.key, message),
-            Offer::Plain => match self.in_lanes.as_ref().and_then(|key| key.sign(message)) {
-                Some(signature) => Ok(signature),
-                None => self.key.sign_plain(message).map_err(|error| error.to_string()),
-            },
+        if self.form == Offer::Batch {
+            return suspend::sign(&self.key, message);
         }
-        .map_err(Error::General)
+        match self.in_lanes.as_ref().map_or(Ok(None), |key| key.sign(message))? {
+            Some(signature) => Ok(signature),
+            None => self.key.sign_plain(message).map_err(|error| Error::General(error.to_string())),
+        }
     }
 
     fn scheme(&self) -> SignatureScheme {

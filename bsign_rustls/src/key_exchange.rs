@@ -27,31 +27,6 @@ impl InLanes {
     fn stock(&self) -> &'static dyn SupportedKxGroup {
         if self.is_hybrid { stock::X25519MLKEM768 } else { stock::X25519 }
     }
-
-    /// Anything unusual is left to rustls, which also says what is wrong with it.
-    fn answer(&self, share: &[u8]) -> Option<CompletedKeyExchange> {
-        let (post_quantum, classical) = share.split_last_chunk()?;
-        if post_quantum.len() != if self.is_hybrid { ML_KEM_768_KEY_LEN } else { 0 } {
-            return None;
-        }
-        let classical = suspend::in_lanes(|| Agree(*classical))?;
-        let (group, public_key, secret) =
-            (self.name(), &classical.public_key[..], &classical.secret[..]);
-        if !self.is_hybrid {
-            return Some(CompletedKeyExchange {
-                group,
-                pub_key: public_key.into(),
-                secret: secret.into(),
-            });
-        }
-        // draft-ietf-tls-ecdhe-mlkem: ML-KEM comes first, in the share and in the secret.
-        let first = stock::MLKEM768.start_and_complete(post_quantum).ok()?;
-        Some(CompletedKeyExchange {
-            group,
-            pub_key: [&first.pub_key, public_key].concat(),
-            secret: [first.secret.secret_bytes(), secret].concat().into(),
-        })
-    }
 }
 
 impl SupportedKxGroup for InLanes {
@@ -60,7 +35,28 @@ impl SupportedKxGroup for InLanes {
     }
 
     fn start_and_complete(&self, share: &[u8]) -> Result<CompletedKeyExchange, Error> {
-        self.answer(share).map_or_else(|| self.stock().start_and_complete(share), Ok)
+        let post_quantum_len = if self.is_hybrid { ML_KEM_768_KEY_LEN } else { 0 };
+        // Anything unusual is left to rustls, which also says what is wrong with it.
+        let parts = share.split_last_chunk().filter(|(first, _)| first.len() == post_quantum_len);
+        let classical = parts.map_or(Ok(None), |(_, last)| suspend::in_lanes(|| Agree(*last)))?;
+        let Some(classical) = classical else { return self.stock().start_and_complete(share) };
+
+        let (group, public_key, secret) =
+            (self.name(), &classical.public_key[..], &classical.secret[..]);
+        if !self.is_hybrid {
+            return Ok(CompletedKeyExchange {
+                group,
+                pub_key: public_key.into(),
+                secret: secret.into(),
+            });
+        }
+        // draft-ietf-tls-ecdhe-mlkem: ML-KEM comes first, in the share and in the secret.
+        let first = stock::MLKEM768.start_and_complete(&share[..post_quantum_len])?;
+        Ok(CompletedKeyExchange {
+            group,
+            pub_key: [&first.pub_key, public_key].concat(),
+            secret: [first.secret.secret_bytes(), secret].concat().into(),
+        })
     }
 
     fn ffdhe_group(&self) -> Option<FfdheGroup<'static>> {

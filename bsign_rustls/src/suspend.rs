@@ -14,6 +14,7 @@ use bsign_engine::{SignError, SigningKey};
 use bsign_lanes::Lanes;
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
+use rustls::Error;
 
 use crate::gather::{self, Job};
 use crate::{Handshake, Turn};
@@ -64,19 +65,24 @@ impl Running<'_> {
 }
 
 /// Makes a batch signature: in a shared tree inside [`Turn::handshake`], and alone elsewhere.
-pub(crate) fn sign(key: &SigningKey, message: &[u8]) -> Result<Vec<u8>, String> {
+pub(crate) fn sign(key: &SigningKey, message: &[u8]) -> Result<Vec<u8>, Error> {
     let shared = with_running(|running| running.wait_for(running.turn.sign(key, message)));
     let signature = match shared {
-        Some(outcome) => outcome.ok_or("the handshake was dropped")?,
+        Some(outcome) => outcome.ok_or_else(dropped)?,
         None => key.sign_batch(&[message]).map(|batch| batch.signature(0)),
     };
-    signature.map_err(|error| error.to_string())
+    signature.map_err(|error| Error::General(error.to_string()))
 }
 
 /// `None` means that the caller has to do the job itself.
-pub(crate) fn in_lanes<J: Job>(job: impl FnOnce() -> J) -> Option<J::Output> {
-    let lanes = Lanes::detect()?;
-    with_running(|running| running.wait_for(gather::in_lanes(lanes, job())))??
+pub(crate) fn in_lanes<J: Job>(job: impl FnOnce() -> J) -> Result<Option<J::Output>, Error> {
+    let Some(lanes) = Lanes::detect() else { return Ok(None) };
+    let outcome = with_running(|running| running.wait_for(gather::in_lanes(lanes, job())));
+    outcome.unwrap_or(Some(None)).ok_or_else(dropped)
+}
+
+fn dropped() -> Error {
+    Error::General("the handshake was dropped".into())
 }
 
 impl Turn {
@@ -158,7 +164,7 @@ impl<T> SuspendablePoll<T> {
 
 impl<T> Drop for SuspendablePoll<T> {
     fn drop(&mut self) {
-        // Failing the signature lets rustls return by itself, so nothing has to be unwound.
+        // Failing what it waits for lets rustls return by itself, so nothing has to be unwound.
         while self.0.as_ref().is_some_and(|coroutine| !coroutine.done()) {
             let _ = self.resume(None);
         }

@@ -88,6 +88,11 @@ impl Client {
         Ok(client.with(|config| config.client_auth_cert_resolver = identities))
     }
 
+    /// How many of its own signatures it has made in batches, if it makes any so.
+    pub fn own_batch_signatures(&self) -> Option<u64> {
+        self.turn.as_ref().map(|turn| turn.engine().counters().signed)
+    }
+
     fn with(self, change: impl FnOnce(&mut rustls::ClientConfig)) -> Self {
         let mut config = (**self.connector.config()).clone();
         change(&mut config);

@@ -8,13 +8,14 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use bsign_engine::{
-    Certificate, Identity, SigningKey, printable, read_certificates, read_revocation_lists,
+    Certificate, Identity, Scheme, SigningKey, printable, read_certificates, read_revocation_lists,
 };
+use bsign_lanes::Lanes;
 use nix::time::ClockId;
 
-use crate::Options;
 use crate::config::{KeyPair, PeerRule};
 use crate::trust::{Issuers, Side, Trust};
+use crate::{Options, Tls};
 
 /// When each file stops being good, by its printable path.
 #[derive(Default)]
@@ -69,7 +70,13 @@ impl<'a> Credentials<'a> {
             .entry((key.scheme().plain_code(), key.public_key().as_bytes().len()))
         {
             Entry::Occupied(known) => Ok(*known.get()),
-            Entry::Vacant(unknown) => Ok(*unknown.insert(time_signatures(key)?)),
+            Entry::Vacant(unknown) => {
+                // Priced at its portable time, a large key would never fill its lanes in one slice.
+                let has_lanes = self.options.tls == Tls::Rustls && Lanes::detect().is_some();
+                let speed_up =
+                    if has_lanes && key.scheme() == Scheme::RSA_PSS_SHA256 { 3 } else { 1 };
+                Ok(*unknown.insert(time_signatures(key)? / speed_up))
+            }
         }
     }
 

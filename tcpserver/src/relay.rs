@@ -21,6 +21,9 @@ const LAST_WORDS: Duration = Duration::from_secs(30);
 pub(crate) struct End {
     stream: RefCell<Stream>,
     pub(crate) bytes_read: Cell<u64>,
+    has_bytes_waiting: Cell<bool>,
+    /// Linux reports a reset once. If a write saw it, reads end as if nothing had happened.
+    was_reset: Cell<bool>,
 }
 
 /// Dropped before its end, it resets both sides.
@@ -50,7 +53,10 @@ enum Broken {
 
 impl Relay {
     pub(crate) fn new(client: Stream, backend: Option<Stream>, limits: &Limits) -> Self {
-        let end = |stream: Stream| End { stream: stream.into(), bytes_read: 0.into() };
+        let end = |stream: Stream| {
+            let (bytes_read, has_bytes_waiting, was_reset) = Default::default();
+            End { stream: stream.into(), bytes_read, has_bytes_waiting, was_reset }
+        };
         Self {
             client: end(client),
             backend: backend.map(end),
@@ -69,8 +75,13 @@ impl Relay {
                 Err(Broken::Sink(io::Error::new(ErrorKind::TimedOut, "it was idle for too long")))
             }
         };
-        self.is_cut_short.set(matches!(outcome, Err(Broken::Source(_))));
+        let drops_bytes = self.ends().any(|end| end.has_bytes_waiting.get());
+        self.is_cut_short.set(drops_bytes || matches!(outcome, Err(Broken::Source(_))));
         outcome.map_err(|(Broken::Source(error) | Broken::Sink(error))| error)
+    }
+
+    fn ends(&self) -> impl Iterator<Item = &End> {
+        [&self.client].into_iter().chain(&self.backend)
     }
 
     /// Each direction ends by itself, so one side may close while the other still sends.
@@ -98,6 +109,7 @@ impl Relay {
             let (bytes, end) = poll_fn(|context| self.poll_gather(source, context)).await;
             let close = end.as_ref().and_then(|end| end.as_ref().ok()).copied();
             if let Err(error) = self.send(sink, &bytes, close).await {
+                sink.was_reset.set(error.kind() == ErrorKind::ConnectionReset);
                 if end.is_none() && !std::ptr::eq(sink, &self.client) {
                     let _ = timeout(LAST_WORDS, Box::pin(self.discard(source))).await;
                 }
@@ -129,6 +141,9 @@ impl Relay {
                     stream.socket().has_carried_data = true;
                     None
                 }
+                Poll::Ready(_) if source.was_reset.get() => {
+                    Some(Err(ErrorKind::ConnectionReset.into()))
+                }
                 Poll::Ready(Ok(0)) => Some(Ok(Close::Clean)),
                 Poll::Ready(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => {
                     Some(Ok(Close::WithoutNotify))
@@ -146,6 +161,7 @@ impl Relay {
             let stream = &mut *sink.stream.borrow_mut();
             let sent_before = stream.socket().bytes_sent;
             let poll = poll_send(stream, &mut bytes, close, context);
+            sink.has_bytes_waiting.set(poll.is_pending());
             if stream.socket().bytes_sent > sent_before {
                 self.last_moved.set(Instant::now());
             }
@@ -188,9 +204,7 @@ fn poll_send(
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        for end in
-            [&self.client].into_iter().chain(&self.backend).filter(|_| self.is_cut_short.get())
-        {
+        for end in self.ends().filter(|_| self.is_cut_short.get()) {
             end.stream.borrow_mut().socket().reset_when_closed();
         }
     }

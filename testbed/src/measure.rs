@@ -24,7 +24,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Rustls,
-    /// As on a CPU without IFMA.
     RustlsWithoutLanes,
     Openssl,
     OpensslPlain,
@@ -140,6 +139,9 @@ impl Contender {
     /// Fails unless every handshake completed, and was batched or plain as it should be.
     pub fn run(&self, load: Load, duration: Duration) -> anyhow::Result<Sample> {
         let clients = self.clients.iter().map(|(client, _)| client.clone()).collect();
+        let own_signatures =
+            || self.clients[0].0.own_batch_signatures().filter(|_| self.kind.batches());
+        let signed_before = own_signatures();
         let server_before = self.server.cpu_time()?;
         let (report, client_time) = self.cores.client.run(|| {
             let report = loadgen::run_mix(clients, load, duration)?;
@@ -155,6 +157,10 @@ impl Contender {
         ensure!(
             batched == expected as u64,
             "{case}, {kind:?}: {batched} were batched, not {expected}"
+        );
+        ensure!(
+            own_signatures() == signed_before.map(|it| it + completed),
+            "{case}: the client signed plainly"
         );
         Ok(Sample {
             case: case.clone(),

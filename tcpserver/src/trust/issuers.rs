@@ -91,6 +91,12 @@ impl Issuers {
             "this is a second CRL of {issuer:?}; keep only the newest"
         );
         ensure!(self.may_have_signed(file), "the CRL names {issuer:?}, but another key signed it");
+        let is_listed = self.certificates.iter().any(|ca| ca.subject() == issuer);
+        ensure!(
+            is_listed
+                || !self.certificates.iter().any(|ca| ca.may_issue() && ca.issuer() == issuer),
+            "the CRL of {issuer:?} would go unread; add that CA to the file of CAs"
+        );
         self.crls.push(Crl { list, expires: file.next_update().unwrap_or(UNIX_EPOCH) });
         Ok(&self.crls[self.crls.len() - 1])
     }

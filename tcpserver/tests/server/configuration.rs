@@ -36,6 +36,7 @@ fn check_gives_the_line_and_the_cause() {
     let (ca, files) = (Ca::new(Scheme::ECDSA_P256), Files::of(&identity(Scheme::ED25519)));
     files.write("crl.pem", crl(&ca, &[], "-crldays 1"));
     files.write("namesake.pem", Ca::new(Scheme::ECDSA_P256).certificate().to_pem());
+    files.write("issuing.pem", ca.intermediate(Scheme::ED25519, "Issuing").certificate().to_pem());
     let good = format!("{LISTENER}{ROUTE}");
     let pool = |keys: &str| to_pool(&format!("backends = ['a:1']\n{keys}"));
     let clients = |keys: &str| format!("{good}clients = {{ ca = 'cert.pem', {keys} }}");
@@ -80,6 +81,10 @@ fn check_gives_the_line_and_the_cause() {
         ),
         (format!("{good}[limits]\nidle_timeout = 600"), r#"expected a string, such as "600s""#),
         (pool("send_proxy = true"), "write a name in quotes"),
+        (
+            clients("allow = ['*'], crls = ['crl.pem']").replace("ca = 'cert", "ca = 'issuing"),
+            "would go unread",
+        ),
         (open_to_all.into(), "c.toml:1: whoever reaches this address"),
     ] {
         files.write("c.toml", config);

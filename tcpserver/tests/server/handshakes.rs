@@ -5,7 +5,6 @@ use std::io::Write;
 use bsign_engine::Scheme;
 use bsign_lanes::Lanes;
 use bsign_rustls::Offer;
-use nix::sys::signal::Signal;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider, kx_group};
 use rustls::{HandshakeKind, NamedGroup};
@@ -142,18 +141,18 @@ fn stock_clients_that_arrive_together_share_lanes_and_a_lone_one_does_not_wait()
         assert_echoes(&mut client.connect(server.address));
         assert_eq!(server.metric("lane_jobs_total"), 0.0);
 
-        server.process.signal(Signal::SIGSTOP);
         let mut streams: Vec<_> = (0..13).map(|_| client.connect(server.address)).collect();
-        for (number, stream) in streams.iter_mut().enumerate() {
-            let mut hello = Vec::new();
-            stream.conn.write_tls(&mut hello).unwrap();
-            if number == 0 {
-                let share = hello.windows(4).position(|it| it == [0, 0x1d, 0, 32]);
-                share.into_iter().for_each(|at| hello[at + 4..][..32].fill(0));
+        server.process.hold_still(|| {
+            for (number, stream) in streams.iter_mut().enumerate() {
+                let mut hello = Vec::new();
+                stream.conn.write_tls(&mut hello).unwrap();
+                if number == 0 {
+                    let share = hello.windows(4).position(|it| it == [0, 0x1d, 0, 32]);
+                    share.into_iter().for_each(|at| hello[at + 4..][..32].fill(0));
+                }
+                stream.sock.write_all(&hello).unwrap();
             }
-            stream.sock.write_all(&hello).unwrap();
-        }
-        server.process.signal(Signal::SIGCONT);
+        });
         let has_low_order_share = group.name() == NamedGroup::X25519;
         assert_eq!(echo(&mut streams[0]).is_err(), has_low_order_share);
         streams[1..].iter_mut().for_each(assert_echoes);

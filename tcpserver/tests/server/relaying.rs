@@ -1,7 +1,7 @@
 //! The bytes of an established connection.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpListener};
 use std::thread;
 use std::time::Duration;
 
@@ -83,6 +83,33 @@ fn a_stream_that_is_cut_short_does_not_look_whole_after_two_hops(stack: &str) {
     assert_echoes(&mut stream);
     stream.sock.shutdown(Shutdown::Write).unwrap();
     assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::UnexpectedEof);
+}
+
+/// Held still, the server finds the reset and the client's next bytes together.
+fn a_reset_that_a_write_sees_first_is_no_clean_end(stack: &str) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let args = format!("--backend {}", listener.local_addr().unwrap());
+    let server = Server::start(stack, Scheme::ED25519, &args);
+    let mut stream = server.connect();
+    stream.write_all(b"unread").unwrap();
+    let (backend, _) = listener.accept().unwrap();
+    backend.peek(&mut [0]).unwrap();
+
+    server.process.hold_still(|| {
+        drop(backend);
+        stream.write_all(b"more").unwrap();
+    });
+    stream.read(&mut [0]).unwrap_err();
+}
+
+fn an_idle_timeout_that_drops_bytes_resets(stack: &str) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let pool =
+        format!("backends = ['{}']\n[limits]\nidle_timeout = '1s'", listener.local_addr().unwrap());
+    let server = Server::configured(stack, &to_pool(&pool));
+    std::io::copy(&mut std::io::repeat(0), &mut server.connect()).unwrap_err();
+    let outcome = listener.accept().unwrap().0.read_to_end(&mut Vec::new());
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::ConnectionReset);
 }
 
 trait Duplex: Read + Write {}
@@ -194,6 +221,8 @@ on_both_stacks! {
     a_backend_may_answer_after_the_client_has_closed,
     a_stream_that_is_cut_short_does_not_look_whole_after_two_hops,
     an_answer_survives_what_the_client_sends_after_the_backend_has_gone,
+    a_reset_that_a_write_sees_first_is_no_clean_end,
+    an_idle_timeout_that_drops_bytes_resets,
     a_slow_reader_is_not_idle,
     a_half_closed_connection_goes_on_for_seconds,
     #[ignore = "slow: `make test-all` runs it"]

@@ -360,11 +360,13 @@ fn two_sidecars_batch_both_ways_and_pass_the_identity_on(stack: &str) {
 
         // Held still, each side finds all of its handshakes ready at once.
         let count = 64;
-        [&inbound, &outbound].iter().for_each(|it| it.process.signal(nix::sys::signal::SIGSTOP));
-        let sockets: Vec<_> = (0..count).map(|_| dial(outbound.address)).collect();
-        outbound.process.signal(nix::sys::signal::SIGCONT);
-        outbound.await_metric("backend_connections", count);
-        inbound.process.signal(nix::sys::signal::SIGCONT);
+        let sockets: Vec<_> = inbound.process.hold_still(|| {
+            let sockets = outbound
+                .process
+                .hold_still(|| (0..count).map(|_| dial(outbound.address)).collect());
+            outbound.await_metric("backend_connections", count);
+            sockets
+        });
         for mut socket in sockets {
             let header = read_v2(&mut socket);
             assert_eq!(field(&header, 0xe0).unwrap(), ID);

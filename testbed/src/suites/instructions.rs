@@ -78,7 +78,8 @@ fn count(
     let expected = if kind.batches() { report.completed } else { 0 };
     ensure!(report.failed == 0 && report.batched == expected, "{kind:?}: {report:?}");
     server.stop()?;
-    let counts = fs::read_to_string(output)?;
+    let counts = fs::read_to_string(&output)?;
+    fs::remove_file(output)?;
     let instructions =
         counts.rsplit_once("summary:").context("Valgrind wrote no summary")?.1.trim().parse()?;
     Ok(Sample {

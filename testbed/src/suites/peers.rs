@@ -59,7 +59,8 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
     let (mut rows, mut raw) = (Vec::new(), Vec::new());
     for row in ROWS.iter().filter(|row| plan.includes(row.name)) {
         let (ours, peers) = (Keys::generate(row.key)?, Keys::generate(row.peers_key)?);
-        let has_stock_peers = row.name == row.key && !row.key.starts_with("falcon");
+        let has_stock_peers =
+            cfg!(target_arch = "x86_64") && row.name == row.key && !row.key.starts_with("falcon");
         let mut kinds = vec![Kind::Peer, Kind::RustlsWithoutLanes];
         kinds.extend(has_lanes.then_some(Kind::Rustls));
         kinds
@@ -98,8 +99,9 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
         title: "Server CPU per handshake, beside other servers",
         method: format!(
             "Microseconds, with {CONNECTIONS} connections and a busy loop on the server's core. The peer is \
-             `testbed/peer`. Ours is `tcpserver --no-resumption`; \"no lanes\" adds `BSIGN_LANES=off`, which is \
-             how it runs on a CPU without IFMA. nginx and HAProxy are {}, on a stock OpenSSL 3.5, which has no Falcon. \
+             `testbed/peer`, on the system's allocator; ours has mimalloc. Ours is `tcpserver --no-resumption`. \
+             \"No lanes\" adds `BSIGN_LANES=off`, and is held to the targets for any CPU, though AWS-LC still uses all \
+             that this one has. nginx and HAProxy are {}, on a stock OpenSSL 3.5, which has no Falcon. \
              Each time is the median of {} interleaved rounds of {:?}, and each ratio the median of the rounds' ratios.",
             stock::versions()?,
             plan.rounds,

@@ -28,20 +28,21 @@ const SEQUENCE: usize = 20_000;
 enum Case {
     Connections(usize),
     Hybrid,
-    Mutual,
+    Mutual(Offer),
     Tickets,
     TwoWorkers,
     /// So many keys, and so many batch clients in a hundred.
     Mixed(usize, usize),
 }
 
-const CASES: [(&str, Case); 13] = [
+const CASES: [(&str, Case); 14] = [
     ("1 connection", Case::Connections(1)),
     ("8 connections", Case::Connections(8)),
     ("128 connections", Case::Connections(CONNECTIONS)),
     ("2,000 connections", Case::Connections(2000)),
     ("X25519MLKEM768", Case::Hybrid),
-    ("Mutual TLS", Case::Mutual),
+    ("Mutual TLS, one batching client", Case::Mutual(Offer::Batch)),
+    ("Mutual TLS, one client that signs plainly", Case::Mutual(Offer::Plain)),
     ("Ours issuing tickets", Case::Tickets),
     ("Ours with two workers", Case::TwoWorkers),
     ("One key, no batch clients", Case::Mixed(1, 0)),
@@ -84,8 +85,8 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
         method: format!(
             "As in [peers](peers.md), with ML-DSA-44 and {CONNECTIONS} connections unless the row says otherwise. \
              With many keys, the nth gets 1/n of the first one's traffic. In mutual TLS one client with an \
-             ML-DSA-44 certificate from a CA makes all connections, and batches its own signatures for ours, \
-             which checks its chain once. The last column is that client's CPU, or otherwise mostly the cost of \
+             ML-DSA-44 certificate from a CA makes all connections. That is our best case: \
+             ours checks its chain once, and the peer each time. The last column is that client's CPU, or otherwise mostly the cost of \
              verifying. Both workers share the one core. The median of {} interleaved rounds of {:?}.",
             plan.rounds, plan.duration
         ),
@@ -113,13 +114,15 @@ fn contender(
     keys: &[Keys],
     cores: Cores,
 ) -> anyhow::Result<Contender> {
-    let identity = (case == Case::Mutual).then(|| keys[0].issue_client()).transpose()?;
+    let identity = matches!(case, Case::Mutual(_)).then(|| keys[0].issue_client()).transpose()?;
     let server = Server::start(&mut command(case, kind, keys)?, cores.server)?;
     let client = keys[0].client(server.address, Offer::Batch)?;
     let clients = match (case, identity) {
         (Case::Mixed(_, percent), _) => mixed_clients(keys, percent, server.address)?,
         (Case::Hybrid, _) => vec![(client.hybrid()?, Offer::Batch)],
-        (_, Some(identity)) => vec![(client.presenting(&identity, Offer::Batch)?, Offer::Batch)],
+        (Case::Mutual(own), Some(identity)) => {
+            vec![(client.presenting(&identity, own)?, Offer::Batch)]
+        }
         _ => vec![(client, Offer::Batch)],
     };
     Ok(Contender { case: name.into(), kind, cores, server, clients })
@@ -129,7 +132,7 @@ fn command(case: Case, kind: Kind, keys: &[Keys]) -> anyhow::Result<Command> {
     let mut command = kind.command(&keys[0])?;
     let is_ours = kind == Kind::Rustls;
     match case {
-        Case::Mutual => {
+        Case::Mutual(_) => {
             command.arg("--client-ca").arg(keys[0].directory().join("ca.pem"));
             command.args(is_ours.then_some("--allow=client"));
         }
