@@ -9,14 +9,18 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use bsign_engine::Engine;
+use bsign_lanes::LANES;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::{spawn_local, yield_now};
 use tokio::time::sleep;
 
 /// Roughly what a handshake costs without its signature.
 const HANDSHAKE_COST: Duration = Duration::from_micros(50);
-/// Long enough to gather a large tree.
-const LIGHT_SLICE: Duration = Duration::from_millis(8);
+/// A tree is large enough once its root costs each handshake no more than this. Beyond that, the
+/// waiting handshakes lose more by falling out of the CPU's cache.
+const ROOT_SHARE: Duration = Duration::from_micros(3);
+const LONGEST_SLICE: Duration = Duration::from_millis(8);
 const PLAIN_SLICE: Duration = Duration::from_millis(4);
 /// How far unannounced signatures may run ahead of their share of the time.
 const UNANNOUNCED_LEAD: Duration = Duration::from_millis(100);
@@ -28,6 +32,26 @@ pub(crate) struct LaneLimits {
     pub(crate) len: usize,
 }
 
+/// What a handshake asks of its lane.
+#[derive(Clone, Copy)]
+pub(crate) struct Work {
+    cost: Duration,
+    slice: Duration,
+}
+
+impl Work {
+    pub(crate) fn plain(signature: Duration) -> Self {
+        Self { cost: HANDSHAKE_COST + signature, slice: PLAIN_SLICE }
+    }
+
+    /// Its slice makes one tree, and fills the lanes of the key exchange.
+    pub(crate) fn light(root_signature: Duration) -> Self {
+        let tree_size = (root_signature.div_duration_f32(ROOT_SHARE) as u16).max(1);
+        let slice = HANDSHAKE_COST * u32::from(tree_size).next_multiple_of(LANES as u32);
+        Self { cost: HANDSHAKE_COST, slice: slice.min(LONGEST_SLICE) }
+    }
+}
+
 pub(crate) struct Admission {
     pub(crate) light: Rc<Lane>,
     pub(crate) plain: Rc<Lane>,
@@ -35,10 +59,10 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    pub(crate) fn start() -> Self {
-        let [light, plain] = [LIGHT_SLICE, PLAIN_SLICE].map(|slice| {
-            let lane = Rc::new(Lane::new(slice));
-            spawn_local(lane.clone().pace());
+    pub(crate) fn start(engine: Option<Engine>) -> Self {
+        let [light, plain] = [engine, None].map(|engine| {
+            let lane = Rc::new(Lane::default());
+            spawn_local(lane.clone().pace(engine));
             lane
         });
         Self { light, plain, unannounced_paid_until: Instant::now().into() }
@@ -58,7 +82,8 @@ impl Admission {
 }
 
 pub(crate) struct Lane {
-    slice: Duration,
+    /// As its latest handshake wants it.
+    slice: Cell<Duration>,
     /// The work let through since the worker last had a break.
     spent: Cell<Duration>,
     waiting: RefCell<VecDeque<(Duration, oneshot::Sender<()>)>>,
@@ -68,12 +93,14 @@ pub(crate) struct Lane {
     has_waiters: Notify,
 }
 
-impl Lane {
-    fn new(slice: Duration) -> Self {
-        let (spent, waiting, waiting_cost, has_waiters) = Default::default();
+impl Default for Lane {
+    fn default() -> Self {
+        let (slice, spent, waiting, waiting_cost, has_waiters) = Default::default();
         Self { slice, spent, waiting, waiting_cost, stretch: 1.0.into(), has_waiters }
     }
+}
 
+impl Lane {
     pub(crate) fn is_full(&self, limits: LaneLimits) -> bool {
         let len = self.waiting.borrow().len();
         let wait = || self.waiting_cost.get().mul_f32(self.stretch.get());
@@ -81,9 +108,10 @@ impl Lane {
     }
 
     /// Returns what to wait for, unless the handshake may start at once.
-    pub(crate) fn join(&self, signature: Duration) -> Option<oneshot::Receiver<()>> {
-        let (cost, mut waiting) = (HANDSHAKE_COST + signature, self.waiting.borrow_mut());
-        if waiting.is_empty() && self.spent.get() < self.slice {
+    pub(crate) fn join(&self, Work { cost, slice }: Work) -> Option<oneshot::Receiver<()>> {
+        let mut waiting = self.waiting.borrow_mut();
+        self.slice.set(slice);
+        if waiting.is_empty() && self.spent.get() < slice {
             self.spent.update(|spent| spent + cost);
             return None;
         }
@@ -94,18 +122,23 @@ impl Lane {
         Some(receiver)
     }
 
-    async fn pace(self: Rc<Self>) {
+    async fn pace(self: Rc<Self>, engine: Option<Engine>) {
         loop {
             self.has_waiters.notified().await;
             self.take_break().await;
+            let mut last_turn = Duration::ZERO;
             while !self.waiting.borrow().is_empty() {
+                // The last slice finishes while it is still in the cache.
+                engine.iter().filter(|_| self.slice.get() < LONGEST_SLICE).for_each(Engine::flush);
                 let started = Instant::now();
-                self.release_slice();
+                // Busy connections make turns long, and must not starve the handshakes.
+                self.release(self.slice.get().max((last_turn / 8).min(PLAIN_SLICE)));
                 if self.waiting.borrow().is_empty() {
                     break;
                 }
                 self.take_break().await;
-                let stretch = started.elapsed().div_duration_f32(self.spent.get());
+                last_turn = started.elapsed();
+                let stretch = last_turn.div_duration_f32(self.spent.get());
                 self.stretch.update(|earlier| earlier + (stretch - earlier) / 8.0);
             }
             // Or one stall could keep the lane too short ever to be measured again.
@@ -116,15 +149,15 @@ impl Lane {
     /// After a very slow signature, one poll of the sockets would be too little for everyone else.
     async fn take_break(&self) {
         yield_now().await;
-        let rest = self.spent.get().saturating_sub(self.slice) / 8;
+        let rest = self.spent.get().saturating_sub(PLAIN_SLICE) / 8;
         if rest >= Duration::from_millis(1) {
             sleep(rest).await;
         }
     }
 
-    fn release_slice(&self) {
+    fn release(&self, slice: Duration) {
         let (mut waiting, mut spent) = (self.waiting.borrow_mut(), Duration::ZERO);
-        while spent < self.slice
+        while spent < slice
             && let Some((cost, sender)) = waiting.pop_front()
         {
             self.waiting_cost.update(|sum| sum - cost);
@@ -144,15 +177,15 @@ mod tests {
 
     #[test]
     fn a_lane_lets_one_slice_through_at_a_time_in_order_and_passes_over_those_who_left() {
-        let lane = Lane::new(2 * MILLISECOND);
-        let mut waiting: Vec<_> = (0..8).filter_map(|_| lane.join(MILLISECOND)).collect();
+        let (lane, work) = (Lane::default(), Work { cost: MILLISECOND, slice: 2 * MILLISECOND });
+        let mut waiting: Vec<_> = (0..8).filter_map(|_| lane.join(work)).collect();
         assert_eq!(waiting.len(), 6);
-        let limits = |wait, len| LaneLimits { wait: wait * MILLISECOND, len };
+        let limits = |wait, len| LaneLimits { wait: wait * MILLISECOND - MILLISECOND / 2, len };
         assert!(lane.is_full(limits(6, 7)) && lane.is_full(limits(7, 6)));
         assert!(!lane.is_full(limits(7, 7)));
 
         waiting.remove(0);
-        lane.release_slice();
+        lane.release(work.slice);
         let released: Vec<_> = waiting.iter_mut().map(|each| each.try_recv().is_ok()).collect();
         assert_eq!(released, [true, true, false, false, false]);
     }
@@ -160,7 +193,7 @@ mod tests {
     #[test]
     fn unannounced_signatures_get_four_fifths_of_the_time() {
         let start = Instant::now();
-        let lane = Rc::new(Lane::new(MILLISECOND));
+        let lane = Rc::new(Lane::default());
         let admission =
             Admission { light: lane.clone(), plain: lane, unannounced_paid_until: start.into() };
         let asked = (0..10_000).map(|step| start + step * MILLISECOND);

@@ -4,7 +4,6 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bsign_engine::Scheme;
 use bsign_rustls::Offer;
@@ -13,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
-use crate::admission::Lane;
+use crate::admission::{Lane, Work};
 use crate::backends::{Dialler, Pool};
 use crate::hello::Assembler;
 use crate::limits::Place;
@@ -147,7 +146,12 @@ impl Connection {
         let mut admitted = match &listener.entrance {
             Entrance::Tls(router) => self.handshake(wire, router).await?,
             Entrance::Plaintext(pool) => {
-                self.wait_in(&self.worker.admission.light, Duration::ZERO, Refusal::Queue).await?;
+                self.wait_in(
+                    &self.worker.admission.light,
+                    Work::light(pool.signing_time()),
+                    Refusal::Queue,
+                )
+                .await?;
                 Admitted {
                     stream: Box::new(wire),
                     pool: Some(pool.clone()),
@@ -180,8 +184,13 @@ impl Connection {
         let is_light =
             form == Offer::Batch || hello.ticket.starts_with(route.acceptor.ticket_name(identity));
         let has_waited = match is_light {
-            true => self.wait_in(&admission.light, Duration::ZERO, Refusal::Queue).await?,
-            false => self.wait_in(&admission.plain, signing_time, Refusal::PlainQueue).await?,
+            true => {
+                self.wait_in(&admission.light, Work::light(signing_time), Refusal::Queue).await?
+            }
+            false => {
+                self.wait_in(&admission.plain, Work::plain(signing_time), Refusal::PlainQueue)
+                    .await?
+            }
         };
         // A client that has given up meanwhile is not worth a signature.
         if has_waited && let Some(Err(error)) = wire.read_ahead().now_or_never() {
@@ -208,16 +217,11 @@ impl Connection {
     }
 
     /// Returns whether it had to wait.
-    async fn wait_in(
-        &self,
-        lane: &Lane,
-        signature: Duration,
-        if_full: Refusal,
-    ) -> Result<bool, Stop> {
+    async fn wait_in(&self, lane: &Lane, work: Work, if_full: Refusal) -> Result<bool, Stop> {
         if lane.is_full(self.table.lane_limits) {
             return Err(Stop::Refused(if_full));
         }
-        let Some(turn) = lane.join(signature) else { return Ok(false) };
+        let Some(turn) = lane.join(work) else { return Ok(false) };
         turn.await.map(|()| true).map_err(|_| Stop::Refused(if_full))
     }
 

@@ -166,7 +166,9 @@ impl Loader<'_> {
             let identity = identity.transpose()?;
             let setup = ClientSetup { identity: identity.as_ref(), engine: self.engine };
             let connector = self.options.tls.connector(&setup);
+            let signing_time = identity.as_ref().map(|it| self.credentials.signing_time(&it.key));
             anyhow::Ok(PoolTls {
+                signing_time: signing_time.transpose()?.unwrap_or_default(),
                 connector: connector.with_context(|| format!("pool {name:?} cannot use TLS"))?,
                 scheme: identity.map(|identity| identity.key.scheme()),
                 name: tls.name.clone().map(|name| name.0),

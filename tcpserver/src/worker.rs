@@ -74,8 +74,10 @@ pub(crate) async fn spawn(shared: Arc<Shared>) -> io::Result<WorkerHandle> {
         };
         let _ = built.send(Ok(runtime.handle().clone()));
         runtime.block_on(async {
-            let (turn, admission) =
-                (shared.engine.clone().map(Turn::new), Admission::start().into());
+            let (turn, admission) = (
+                shared.engine.clone().map(Turn::new),
+                Admission::start(shared.engine.clone()).into(),
+            );
             let worker = Rc::new(Worker { shared, turn, admission, open: 0.into() });
             worker.follow(received).await;
             worker.drain().await;

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
 
 use bsign_engine::Scheme;
 use rustls::pki_types::ServerName;
@@ -31,6 +32,7 @@ pub(crate) struct PoolTls {
     pub(crate) connector: Box<dyn Connector>,
     /// Of our own key.
     pub(crate) scheme: Option<Scheme>,
+    pub(crate) signing_time: Duration,
     pub(crate) name: Option<ServerName<'static>>,
     pub(crate) trust: Arc<Trust>,
 }
@@ -64,6 +66,10 @@ impl Pool {
             }
         }
         Self { name: name.into(), settings, tls, backends: <_>::default(), turn: 0.into() }
+    }
+
+    pub(crate) fn signing_time(&self) -> Duration {
+        self.tls.as_ref().map(|tls| tls.signing_time).unwrap_or_default()
     }
 
     pub(crate) fn backends(&self) -> Arc<[Arc<Backend>]> {

@@ -36,7 +36,7 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
             let mut row = vec![key.into(), connections.to_string()];
             for kind in KINDS {
                 let count = |duration| count(&keys, kind, connections, duration, cores);
-                let (short, long) = (count(plan.duration / 4)?, count(plan.duration * 2)?);
+                let (short, long) = (count(plan.duration / 2)?, count(plan.duration * 3)?);
                 let each = (long.instructions - short.instructions) as f64
                     / (long.handshakes - short.handshakes) as f64;
                 row.push(format!("{:.0}", each / 1e3));

@@ -62,7 +62,7 @@ pub struct Plan {
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// The length of one run
-    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     duration: Duration,
     /// Only the rows whose name contains this
     #[arg(long, default_value = "")]

@@ -17,7 +17,7 @@ use crate::server::{STACKS, Server, tcpserver};
 
 const LIGHT_RATE: f64 = 25.0;
 /// The flood lasts this many times as long as other runs, to get well past the queue time.
-const FLOOD_LENGTH: u32 = 5;
+const FLOOD_LENGTH: u32 = 10;
 const ROUNDS: u16 = 3;
 
 /// The key, what the flood offers, and the busy loops that slow the server until one client core can
@@ -115,7 +115,7 @@ fn flood(
 ) -> anyhow::Result<Sample> {
     let client = |offer| keys.client(server.address, offer);
     let (flooding, resuming) = (client(offer)?, client(Offer::Plain)?.resuming());
-    let peak = loadgen::run(flooding.clone(), Load::Concurrency(CONNECTIONS), duration)?;
+    let peak = loadgen::run(flooding.clone(), Load::Concurrency(CONNECTIONS), 2 * duration)?;
     ensure!(peak.failed == 0, "below its limits: {:?}", peak.failures);
     loadgen::run(resuming.clone(), Load::Concurrency(4), Duration::from_millis(200))?;
 

@@ -28,8 +28,8 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
     let key = SigningKey::from_der(&KeyType::from(Scheme::ML_DSA_44).generate()?)?;
     let free = crate::floor::free_key(&key, key.sign_plain(b"")?);
     let all = plan.interleave(&THREADS, |&threads| {
-        let cpu_us_without_roots = measure(&free, threads, plan.duration / 8)?.cpu_us;
-        Ok(Sample { cpu_us_without_roots, ..measure(&key, threads, plan.duration / 8)? })
+        let cpu_us_without_roots = measure(&free, threads, plan.duration / 4)?.cpu_us;
+        Ok(Sample { cpu_us_without_roots, ..measure(&key, threads, plan.duration / 4)? })
     })?;
     let row = |(threads, rounds): (&usize, &Rounds<Sample>)| {
         vec![

@@ -19,9 +19,9 @@ use crate::results::{self, Table, at_most, median};
 use crate::server::{STACKS, Server, tcpserver};
 use crate::traffic::{Flow, Traffic};
 
-/// With the usual run of two seconds, these make ten minutes.
+/// With the usual run of one second, these make ten minutes.
 const STEPS: usize = 60;
-const RUNS_PER_STEP: u32 = 5;
+const RUNS_PER_STEP: u32 = 10;
 /// Of each kind, a second.
 const RATE: u32 = 200;
 
