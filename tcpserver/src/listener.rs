@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::socket::set_tcp_options;
 use crate::warnings;
 
 /// Out of descriptors, `accept` fails at once every time, and retrying at once would spin.
@@ -26,7 +25,8 @@ pub(crate) fn listen(
     let address = TcpListener::from(bind(address, takes_ipv4, false)?).local_addr()?;
     let open = |_| {
         let socket = bind(address, takes_ipv4, true)?;
-        set_tcp_options((&socket).into())?;
+        // Accepted sockets inherit this, which saves a system call on each.
+        socket.set_tcp_nodelay(true)?;
         socket.set_nonblocking(true)?;
         socket.listen(BACKLOG)?;
         Ok(socket.into())

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::select;
 use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::config::Limits;
@@ -173,6 +174,11 @@ impl Relay {
     async fn until_idle_for(&self, limit: Duration) {
         while self.last_moved.get().elapsed() < limit {
             sleep_until(self.last_moved.get() + limit).await;
+            // The kernel reports room only once megabytes have gone, so a slow reader looks idle.
+            for end in self.ends().filter(|end| end.has_bytes_waiting.get()) {
+                end.stream.borrow_mut().socket().writes_unasked = true;
+                yield_now().await;
+            }
         }
     }
 }

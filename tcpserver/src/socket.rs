@@ -11,9 +11,6 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 
-/// Without it the kernel takes megabytes for a slow reader, who then looks idle while they drain.
-const MAX_UNSENT: u32 = 256 << 10;
-
 /// Any connection, with or without TLS.
 pub(crate) type Stream = Box<dyn Duplex>;
 
@@ -32,18 +29,21 @@ pub(crate) struct Socket {
     /// We have read something, and sent nothing since.
     owes_ack: bool,
     pub(crate) has_carried_data: bool,
+    /// The next write is tried although the kernel has not reported room.
+    pub(crate) writes_unasked: bool,
     pub(crate) bytes_sent: u64,
-}
-
-/// A listener passes these on to its connections, which saves system calls on each.
-pub(crate) fn set_tcp_options(socket: SockRef<'_>) -> io::Result<()> {
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_notsent_lowat(MAX_UNSENT)
 }
 
 impl Socket {
     pub(crate) fn new(kind: Kind) -> Self {
-        Self { kind, is_ending: false, owes_ack: false, has_carried_data: false, bytes_sent: 0 }
+        Self {
+            kind,
+            is_ending: false,
+            owes_ack: false,
+            has_carried_data: false,
+            writes_unasked: false,
+            bytes_sent: 0,
+        }
     }
 
     /// Says that only the last bytes and the shutdown are left, so that they can share a packet.
@@ -106,12 +106,14 @@ impl AsyncWrite for Socket {
     ) -> Poll<io::Result<usize>> {
         // The kernel holds a partly filled packet back until the FIN joins it.
         let flags = MSG_NOSIGNAL | if self.is_ending { MSG_MORE } else { 0 };
+        let mut is_unasked = std::mem::take(&mut self.writes_unasked);
         let send = || match parts {
             [only] => self.raw().send_with_flags(only, flags),
             _ => self.raw().send_vectored_with_flags(parts, flags),
         };
         let sent = loop {
             let attempt = match &self.kind {
+                _ if std::mem::take(&mut is_unasked) => send(),
                 Kind::Tcp(it) => ready!(it.poll_write_ready(context))
                     .and_then(|()| it.try_io(Interest::WRITABLE, send)),
                 Kind::Unix(it) => ready!(it.poll_write_ready(context))

@@ -18,7 +18,7 @@ use tokio::task::coop::unconstrained;
 use tokio::task::{AbortHandle, spawn_local, yield_now};
 use tokio::time::{Instant, sleep};
 
-use crate::admission::Admission;
+use crate::admission::{Admission, LaneLimits};
 use crate::connection::Connection;
 use crate::metrics::Refusal;
 use crate::server::Shared;
@@ -122,8 +122,11 @@ impl Worker {
             if count % ACCEPTS_PER_TURN == 0 {
                 yield_now().await;
             }
-            // With even the light lane full, refusing costs least before the runtime knows the socket.
-            let is_full = self.admission.light.is_full(target.borrow().0.lane_limits);
+            // Refusing costs least before the runtime knows the socket. The margin is for those who
+            // have been accepted and have yet to join the lane.
+            let limits = target.borrow().0.lane_limits;
+            let is_full =
+                self.admission.light.is_full(LaneLimits { wait: limits.wait * 3 / 4, ..limits });
             if is_full && let Ok((_, source)) = SockRef::from(&socket).accept_raw() {
                 self.refuse(source.as_socket().unwrap_or(bound), Refusal::Queue);
                 continue;

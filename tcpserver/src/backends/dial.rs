@@ -15,7 +15,7 @@ use crate::config::Endpoint;
 use crate::limits::Place;
 use crate::metrics::Metrics;
 use crate::proxy_protocol::{self, Origin};
-use crate::socket::{Kind, Socket, Stream, set_tcp_options};
+use crate::socket::{Kind, Socket, Stream};
 use crate::tls::{Failure, Visit};
 use crate::trust::Side;
 use crate::warnings;
@@ -116,7 +116,7 @@ impl Location {
             Endpoint::Name(..) => self.resolved.ok_or(ErrorKind::NotFound)?,
         };
         let socket = TcpStream::connect(address).await?;
-        set_tcp_options((&socket).into())?;
+        socket.set_nodelay(true)?;
         Ok(Kind::Tcp(socket))
     }
 
