@@ -2,7 +2,11 @@
 
 #![no_main]
 
-use tcpserver::hello::Assembler;
+// As a file, since its crate would bring in a build of OpenSSL.
+#[path = "../../tcpserver/src/hello.rs"]
+pub mod hello;
+
+use hello::Assembler;
 
 fn read(bytes: &[u8], split: usize) -> Option<String> {
     let mut records = Assembler::default();

@@ -47,7 +47,7 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
         let bytes_after = traffic.run(async |ends| {
             let mut open = Vec::new();
             while open.len() < connections {
-                let mut stream = ends.connect(server.address, 0).await?;
+                let mut stream = ends.connect(server.address, 1).await?;
                 round_trip(&mut stream).await?;
                 open.push(stream);
             }
