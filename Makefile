@@ -23,7 +23,7 @@ test: crypto-mb servers
 
 test-all: test asan fuzz
 	@command -v go >/dev/null || $(NEED) golang-go
-	$(CARGO) test --locked --workspace $(FEATURES) --test server -- --ignored
+	$(CARGO) test --locked --workspace $(FEATURES) --test server -- --ignored --test-threads=2
 
 crypto-mb:
 	@$(if $(FEATURES),scripts/fetch-crypto-mb.sh)

@@ -139,7 +139,8 @@ impl Lane {
                 self.take_break().await;
                 last_turn = started.elapsed();
                 let stretch = last_turn.div_duration_f32(self.spent.get());
-                self.stretch.update(|earlier| earlier + (stretch - earlier) / 8.0);
+                // One stall says little about the next slices, and must not get a burst refused.
+                self.stretch.update(|old| old + (stretch.min(3.0 * old) - old) / 8.0);
             }
             // Or one stall could keep the lane too short ever to be measured again.
             self.stretch.update(|earlier| earlier + (1.0 - earlier) / 8.0);

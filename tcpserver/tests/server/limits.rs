@@ -101,6 +101,15 @@ fn flood(server: &Server, hello: &[u8], is_over: &AtomicBool) {
 }
 
 fn a_plain_flood_is_shed_while_batched_resumed_and_open_connections_go_on(stack: &str) {
+    shed_floods(stack, 2);
+}
+
+fn so_is_a_flood_with_false_tickets(stack: &str) {
+    shed_floods(stack, 3);
+}
+
+/// With no ticket, a stale one and a false one, or the first `kinds` of those.
+fn shed_floods(stack: &str, kinds: usize) {
     let identity = identity(Scheme::FALCON_1024);
     let files = Files::of(&identity);
     let args = "--listen 127.0.0.1:0 --cert cert.pem --key key.pem --fpemu --workers 1 \
@@ -121,9 +130,9 @@ fn a_plain_flood_is_shed_while_batched_resumed_and_open_connections_go_on(stack:
 
     let queued = r#"refused_total{reason="plain_queue"}"#;
     let unannounced = r#"handshakes_total{outcome="overloaded""#;
-    for (hello, refusal) in
-        [(&plain().hello(), queued), (&stale_ticket, queued), (&false_ticket, unannounced)]
-    {
+    let floods =
+        [(&plain().hello(), queued), (&stale_ticket, queued), (&false_ticket, unannounced)];
+    for (hello, refusal) in floods.into_iter().take(kinds) {
         assert_eq!(server.metric(unannounced), 0.0, "an honest client was not allowed to wait");
         let refused_before = server.metric(refusal);
         let (resuming, is_over) = (plain(), AtomicBool::new(false));
@@ -184,5 +193,7 @@ on_both_stacks! {
     a_client_that_never_reads_holds_little_memory,
     out_of_descriptors_it_neither_spins_nor_stops,
     a_plain_flood_is_shed_while_batched_resumed_and_open_connections_go_on,
+    #[ignore = "it needs most of a core: `make test-all` runs it"]
+    so_is_a_flood_with_false_tickets,
     thousands_of_clients_that_hang_up_leave_nothing_behind,
 }
